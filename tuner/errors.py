@@ -1,0 +1,17 @@
+"""Errors whose message is written for the user. The command line prints it without a traceback."""
+
+
+class TunerError(Exception):
+    """The work failed, or nothing matched."""
+
+    exit_status = 1
+
+
+class UsageError(TunerError):
+    """A bad option, argument or file."""
+
+    exit_status = 2
+
+
+class Unsupported(TunerError):
+    """A valid case that this kernel or adapter cannot run."""

@@ -1,0 +1,1 @@
+"""Spec files, and the cases that they describe."""
