@@ -1,0 +1,87 @@
+"""An input's values, from its recipe."""
+
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tuner.errors import Unsupported
+from tuner.spec.case import FLOAT_BYTES, Tensor
+from tuner.spec.recipe import Recipe, default_recipe
+
+GENERATOR_VERSION = 1
+"""Verdicts depend on it: raise it whenever a recipe gives other bytes."""
+
+# Each chunk has its own random stream, so the bytes depend on this size but not on the thread count.
+_CHUNK_ELEMENTS = 1 << 18
+_MAX_THREADS = 16
+
+Array = NDArray[Any]
+# The elements from `start` up to `stop`.
+Source = Callable[[int, int], Array]
+
+
+def generate(tensor: Tensor, name: str) -> Array:
+    """The values of the input called `name`, as a new C-contiguous array."""
+    if tensor.dtype not in FLOAT_BYTES:
+        raise Unsupported(f"input {name!r}: {tensor.dtype} data cannot be generated")
+    source = _source(tensor.data or default_recipe(name), tensor.count)
+    flat = np.empty(tensor.count, tensor.dtype)
+
+    def fill(start: int) -> None:
+        chunk = flat[start : start + _CHUNK_ELEMENTS]
+        # A value beyond the dtype's range becomes an infinity, as it would in a model.
+        with np.errstate(all="ignore"):
+            chunk[:] = source(start, start + chunk.size)
+
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, _MAX_THREADS)) as pool:
+        list(pool.map(fill, range(0, flat.size, _CHUNK_ELEMENTS)))
+    return flat.reshape(tensor.shape)
+
+
+def _source(recipe: Recipe, count: int) -> Source:
+    def number(key: str) -> float:
+        return float(recipe[key])
+
+    def stream(start: int) -> np.random.Generator:
+        seed = np.random.SeedSequence(recipe["seed"], spawn_key=(start // _CHUNK_ELEMENTS,))
+        return np.random.Generator(np.random.SFC64(seed))
+
+    def indices(start: int, stop: int) -> Array:
+        return np.arange(start, stop, dtype=np.float64)
+
+    def scaled(values: Array) -> Array:
+        values *= number("scale")
+        values += number("offset")
+        return values
+
+    def waves(start: int, stop: int) -> Array:
+        i = indices(start, stop)
+        return scaled((np.sin(i * number("sinStep")) + np.cos(i * number("cosStep"))) / 2)
+
+    match recipe["kind"]:
+        case "normal":
+            return lambda start, stop: scaled(stream(start).standard_normal(stop - start, np.float32))
+        case "uniform":
+            return lambda start, stop: scaled(stream(start).random(stop - start, np.float32))
+        case "randint":
+            span = number("max") - number("min")
+            return lambda start, stop: np.floor(stream(start).random(stop - start) * span) + number("min")
+        case "linearMod":
+            return lambda start, stop: (
+                (indices(start, stop) * number("step") + number("offset")) % number("mod")
+            )
+        case "linspace":
+            step = (number("end") - number("start")) / max(count - 1, 1)
+            return lambda start, stop: indices(start, stop) * step + number("start")
+        case "fillFloat32":
+            return waves
+        case "constant":
+            return lambda start, stop: np.array(number("value"))
+        case "values" | "cycle":
+            values = np.array([float(value) for value in recipe["values"]])
+            return lambda start, stop: values[np.arange(start, stop) % values.size]
+    raise Unsupported(f"data of kind {recipe['kind']!r} cannot be generated")

@@ -1,0 +1,48 @@
+"""Finding spec files, and telling their op from their path."""
+
+import os
+import re
+from collections.abc import Collection
+from pathlib import Path
+
+from tuner.errors import UsageError
+from tuner.spec.select import spelled_as
+
+# The publisher keeps these beside bench.json. Its test.json has a `cases` key too.
+_NOT_SPECS = {"manifest.json", "metadata.json", "test.json"}
+_BUILD_FOLDERS = {"build", "webgpu"}
+_WITH_DOMAIN = re.compile(r"\b(?:ai\.onnx|com\.\w+)(?:\.\w+)*\.(\w+)$", re.IGNORECASE)
+
+
+def json_files(folder: Path) -> list[Path]:
+    """The files below `folder` that may be specs, in a fixed order. Hidden ones are left out."""
+
+    def refuse(error: OSError) -> None:
+        raise UsageError(f"{error.filename}: {error.strerror}")
+
+    found = []
+    for parent, folders, names in os.walk(folder, onerror=refuse):
+        folders[:] = [name for name in folders if not name.startswith(".")]
+        found += [
+            Path(parent, name)
+            for name in names
+            if name.lower().endswith(".json") and not name.startswith(".") and name.lower() not in _NOT_SPECS
+        ]
+    return sorted(found)
+
+
+def op_of(path: Path, known_ops: Collection[str]) -> str:
+    """The op that the file's name gives, else the one that a parent folder's does."""
+    stem = re.sub(r"([._-]bench)?\.json$", "", path.name, flags=re.IGNORECASE)
+    # Links are not followed: in a download cache they lead to files named by their hash.
+    parents = Path(os.path.normpath(path.absolute())).parents
+    folders = [parent.name for parent in parents if parent.name.lower() not in _BUILD_FOLDERS]
+    published = next((match[1] for name in folders if (match := _WITH_DOMAIN.search(name))), None)
+
+    name = match[1] if (match := _WITH_DOMAIN.search(stem)) else stem
+    if name.lower() == "bench":
+        name = spelled_as(folders[0], known_ops) or published or folders[0] or name
+    elif not spelled_as(name, known_ops) and not re.fullmatch(r"[A-Z][A-Za-z0-9]*", name):
+        # Letter case counts here, because folders called `exp` and `log` seldom mean the op.
+        name = folders[0] if folders[0] in known_ops else published or name
+    return spelled_as(name, known_ops) or name

@@ -1,0 +1,169 @@
+"""The `bench.json` format. Unknown keys are kept, so that the loader can point them out."""
+
+from collections.abc import Iterator
+from typing import Annotated, Any
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainValidator,
+    model_validator,
+)
+
+from tuner.spec.case import Value
+from tuner.spec.document import Location, json_number
+
+MAX_CASES = 10_000
+MAX_RANK = 16
+MAX_TENSORS = 256
+MAX_METRICS = 16
+MAX_KNOBS = 64
+MAX_KNOB_VALUES = 1024
+MAX_NAME_CHARS = 256
+
+
+def _not_bool(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("should be a number")
+    return value
+
+
+def _printable(text: str) -> str:
+    if not text.isprintable():
+        raise ValueError("should hold only printable characters")
+    return text
+
+
+def _element(value: Any) -> int | float | str:
+    if isinstance(value, int) and abs(value) < 2**64:
+        return int(value)
+    try:
+        return json_number(float(value))
+    except (TypeError, ValueError, OverflowError):
+        raise ValueError('should be a number, "NaN", "Infinity" or "-Infinity"') from None
+
+
+def _knob_value(value: Any) -> Value:
+    if not isinstance(value, Value):
+        raise ValueError("should be a number, a string, true or false")
+    return value
+
+
+def _as_list(value: Any) -> Any:
+    return value if isinstance(value, list) else [value]
+
+
+def _without_nulls(value: Any) -> Any:
+    return {k: v for k, v in value.items() if v is not None} if isinstance(value, dict) else value
+
+
+def _list_as_values(value: Any) -> Any:
+    return {"kind": "values", "values": value} if isinstance(value, list) else value
+
+
+# Writers of JSON spell "absent" as null, as for an optional input.
+_NullIsAbsent = BeforeValidator(_without_nulls)
+
+Name = Annotated[str, Field(min_length=1, max_length=MAX_NAME_CHARS), AfterValidator(_printable)]
+Word = Annotated[Name, AfterValidator(str.lower)]
+Natural = Annotated[int, Field(ge=0, lt=2**63), BeforeValidator(_not_bool)]
+Seed = Annotated[int, BeforeValidator(_not_bool)]
+Finite = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(_not_bool)]
+Element = Annotated[int | float | str, PlainValidator(_element)]
+KnobValue = Annotated[Value, PlainValidator(_knob_value)]
+KnobValues = Annotated[
+    list[KnobValue], Field(min_length=1, max_length=MAX_KNOB_VALUES), BeforeValidator(_as_list)
+]
+Space = Annotated[dict[Name, KnobValues], Field(max_length=MAX_KNOBS), _NullIsAbsent]
+Members = Annotated[dict[Name, Any], _NullIsAbsent]
+
+
+class Model(BaseModel):
+    model_config = ConfigDict(extra="allow", frozen=True, str_strip_whitespace=True, defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _null_is_absent(cls, value: Any) -> Any:
+        return _without_nulls(value)
+
+
+class Parameters(Model):
+    """What a `dist` or a `data.kind` may take."""
+
+    seed: Seed | None = None
+    scale: Finite | None = None
+    offset: Finite | None = None
+    signed: bool | None = None
+    min: Finite | None = None
+    max: Finite | None = None
+    step: Finite | None = None
+    mod: Finite | None = None
+    start: Finite | None = None
+    end: Finite | None = None
+    sinStep: Finite | None = None
+    cosStep: Finite | None = None
+    value: Element | None = None
+    values: list[Element] | None = None
+
+
+class DataModel(Parameters):
+    kind: Name | None = None
+
+
+class TensorModel(Parameters):
+    shape: Annotated[list[Natural], Field(max_length=MAX_RANK)]
+    dtype: Word
+    dist: Name | None = None
+    data: Annotated[DataModel, BeforeValidator(_list_as_values)] | None = None
+
+
+class MetricModel(Model):
+    type: Word
+    name: Name | None = None
+    value: Annotated[str, Field(coerce_numbers_to_str=True)]
+
+
+class BenchModel(Model):
+    primary: bool = False
+    metrics: Annotated[list[MetricModel], Field(max_length=MAX_METRICS)] = Field(default_factory=list)
+
+
+Tensors = Annotated[dict[Name, TensorModel], Field(max_length=MAX_TENSORS), _NullIsAbsent]
+
+
+class CaseModel(Model):
+    name: Name
+    preset: Word | None = None
+    vars: Members = Field(default_factory=dict)
+    args: Members = Field(default_factory=dict)
+    attrs: Members = Field(default_factory=dict)
+    inputs: Tensors = Field(default_factory=dict)
+    outputs: Tensors = Field(default_factory=dict)
+    bench: BenchModel = Field(default_factory=BenchModel)
+    provenance: Any = None
+    tunables: Annotated[dict[Name, KnobValue], Field(max_length=MAX_KNOBS), _NullIsAbsent] = Field(
+        default_factory=dict
+    )
+    tunableSpace: Space = Field(default_factory=dict)
+
+
+class SpecModel(Model):
+    cases: Annotated[list[CaseModel], Field(max_length=MAX_CASES)]
+    tunableSpace: Space = Field(default_factory=dict)
+    provenance: Any = None
+    credit: Any = None
+
+
+def walk(value: Any, location: Location = ()) -> Iterator[tuple[Location, Model]]:
+    """Every model at or below `value`, with its place in the file."""
+    if isinstance(value, Model):
+        yield location, value
+        for key in ("cases", "inputs", "outputs", "data", "bench", "metrics"):
+            if child := vars(value).get(key):
+                yield from walk(child, (*location, key))
+    else:
+        for step, child in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from walk(child, (*location, step))

@@ -1,0 +1,101 @@
+"""An input's `dist` or `data` as a canonical recipe, so that equal data has one content id."""
+
+import math
+import zlib
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from tuner.errors import Unsupported
+from tuner.spec.document import json_number
+from tuner.spec.select import did_you_mean, spelled_as
+
+if TYPE_CHECKING:
+    from tuner.spec.models import TensorModel
+
+Recipe = Mapping[str, Any]
+
+# Each kind's parameters and their defaults. None marks a required one, or a seed from the tensor's name.
+KINDS: Mapping[str, Mapping[str, Any]] = {
+    "normal": {"seed": None, "scale": 1, "offset": 0},
+    "uniform": {"seed": None, "scale": 1, "offset": 0},
+    "randint": {"seed": None, "min": 0, "max": None},
+    "linearMod": {"step": 1, "offset": 0, "mod": None},
+    "linspace": {"start": 0, "end": 1},
+    "fillFloat32": {"sinStep": 0.17, "cosStep": 0.31, "scale": 1, "offset": 0},
+    "constant": {"value": 0},
+    "cycle": {"values": None},
+    "values": {"values": None},
+    "empty": {},
+}
+# What a tensor with no `dist` means by a parameter that `normal` lacks.
+_IMPLIED_KINDS = {"values": "values", "value": "constant", "min": "uniform", "max": "uniform"}
+
+
+def default_recipe(name: str) -> Recipe:
+    """What the empty recipe stands for. The seed differs by name, so that `a - b` is not zero."""
+    return {"kind": "normal", **KINDS["normal"], "seed": zlib.crc32(name.encode())}
+
+
+def canonical_recipe(tensor: "TensorModel", name: str) -> tuple[Recipe, list[str]]:
+    """The recipe, and the given parameters that it has no use for.
+
+    Raises Unsupported for data that cannot be generated, and ValueError for parameters that make no sense.
+    """
+    given = {
+        key: value
+        for source in (tensor, tensor.data)
+        if source is not None
+        for key, value in vars(source).items()
+        if value is not None and key not in ("shape", "dtype", "data")
+    }
+    dist = given.pop("dist", "normal" if not given.keys() & _IMPLIED_KINDS else None)
+    text = given.pop("kind", dist) or next(kind for key, kind in _IMPLIED_KINDS.items() if key in given)
+    kind = spelled_as(text, KINDS)
+    if kind is None:
+        raise Unsupported(f"data of kind {text!r} cannot be generated{did_you_mean(text, KINDS)}")
+
+    seed = given.pop("seed", default_recipe(name)["seed"]) % 2**64
+    if kind == "uniform":
+        given = _as_scale_and_offset(given)
+    recipe = {key: seed if key == "seed" else given.pop(key, value) for key, value in KINDS[kind].items()}
+    recipe = {key: json_number(v) if isinstance(v, float) else v for key, v in recipe.items()}
+    count = math.prod(tensor.shape)
+    _check(kind, recipe, count)
+
+    if kind == "empty":
+        kind, recipe = "constant", {"value": 0}
+    if kind == "constant" and count == 1:
+        kind, recipe = "values", {"values": [recipe["value"]]}
+    recipe = {"kind": kind, **recipe}
+    return ({} if recipe == default_recipe(name) else recipe), list(given)
+
+
+def _as_scale_and_offset(given: dict[str, Any]) -> dict[str, Any]:
+    rest = dict(given)
+    if "min" in rest or "max" in rest:
+        low, high = rest.pop("min", 0), rest.pop("max", 1)
+        if high < low:
+            raise ValueError(f"max ({high:g}) is below min ({low:g})")
+        scale = rest.get("scale", 1)
+        rest |= {"scale": (high - low) * scale, "offset": low * scale + rest.get("offset", 0)}
+        rest.pop("signed", None)
+    elif rest.pop("signed", False):
+        scale = rest.get("scale", 1)
+        rest |= {"scale": 2 * scale, "offset": rest.get("offset", 0) - scale}
+    if not math.isfinite(rest.get("scale", 1) + rest.get("offset", 0)):
+        raise ValueError("the range is too wide")
+    return rest
+
+
+def _check(kind: str, recipe: Recipe, count: int) -> None:
+    for key, value in recipe.items():
+        if value is None:
+            raise Unsupported(f"{kind} data cannot be generated without `{key}`")
+    if kind == "randint" and recipe["max"] < recipe["min"]:
+        raise ValueError(f"max ({recipe['max']}) is below min ({recipe['min']})")
+    if kind == "linearMod" and recipe["mod"] <= 0:
+        raise ValueError("mod should be greater than 0")
+    if kind == "cycle" and not recipe["values"]:
+        raise ValueError("values is empty")
+    if kind == "values" and len(recipe["values"]) != count:
+        raise Unsupported(f"it has {len(recipe['values'])} values for {count} elements")
