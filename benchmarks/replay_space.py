@@ -1,0 +1,37 @@
+"""A fully measured search space, read from a T4 results file."""
+
+import gzip
+import json
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from tuner.spec.case import Value
+
+
+@dataclass(frozen=True)
+class Space:
+    name: str
+    configs: list[dict[str, Value]]
+    times: list[float | None]
+    """In the file's own unit, as only ratios are reported. None where the config failed."""
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        with (gzip.open if path.suffix == ".gz" else open)(path, "rb") as file:
+            results = json.load(file)["results"]
+        times = [
+            {entry["name"]: entry["value"] for entry in result["measurements"]}["time"]
+            if result["invalidity"] == "correct"
+            else None
+            for result in results
+        ]
+        name = path.name.split(".")[0].removesuffix("_T4")
+        return cls(name, [result["configuration"] for result in results], times)
+
+    def ratio(self, positions: Sequence[int]) -> float:
+        """The best time among these configs over the best time in the space."""
+        times = [math.inf if time is None else time for time in self.times]
+        return min(times[position] for position in positions) / min(times)
