@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Final
+from typing import Literal
 
 from pydantic import ValidationError
 
@@ -21,7 +21,7 @@ from tuner.spec.select import did_you_mean, near_names, spelled_as
 
 MAX_ELEMENTS = 2**32 - 1
 _MAX_NOTICES = 20
-_METRIC_TYPES: Final = ("bandwidth", "gflops")
+_METRIC_TYPES: tuple[Literal["bandwidth", "gflops"], ...] = ("bandwidth", "gflops")
 _PLAIN_CAUSES = {
     "missing": "is missing",
     "model_type": "should be an object",
@@ -169,7 +169,8 @@ class _Reader:
     def _metrics(self, model: CaseModel, case: Case, location: Location) -> Iterator[Metric]:
         for index, metric in enumerate(model.bench.metrics):
             place = (*location, "bench", "metrics", index)
-            if metric.type not in _METRIC_TYPES:
+            known = next((known for known in _METRIC_TYPES if known == metric.type), None)
+            if known is None:
                 hint = did_you_mean(metric.type, _METRIC_TYPES)
                 self._note((*place, "type"), f"a metric of type {metric.type!r} is left out{hint}")
                 continue
@@ -180,7 +181,7 @@ class _Reader:
             except MetricError as error:
                 raise self._document.error((*place, "value"), str(error)) from None
             else:
-                yield Metric(metric.type, metric.name or metric.type, amount)
+                yield Metric(known, metric.name or known, amount)
 
 
 def _knobs(model: SpecModel | CaseModel) -> dict[str, tuple[Value, ...]]:

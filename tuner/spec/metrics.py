@@ -115,6 +115,11 @@ def evaluate(expression: str, case: Case, variables: Mapping[str, Any]) -> float
         "true": True,
         "false": False,
     }
+    return evaluate_names(expression, names)
+
+
+def evaluate_names(expression: str, names: Mapping[str, Any]) -> float:
+    """The value of `expression`, which may not be negative, over these names alone."""
     sandbox = SimpleEval(operators=_OPERATORS, functions=_FUNCTIONS, names=names)
     sandbox.nodes = {node: sandbox.nodes[node] for node in _SYNTAX}
     sandbox.nodes[ast.Attribute] = lambda node: _look_up(sandbox.eval(expression, node.value), node.attr)

@@ -1,5 +1,6 @@
 """The `bench.json` format. Unknown keys are kept, so that the loader can point them out."""
 
+import re
 from collections.abc import Iterator
 from typing import Annotated, Any
 
@@ -24,6 +25,9 @@ MAX_KNOBS = 64
 MAX_KNOB_VALUES = 1024
 MAX_NAME_CHARS = 256
 
+_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,14})(\.[0-9]+)?([eE][-+]?[0-9]+)?")
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
+
 
 def _not_bool(value: Any) -> Any:
     if isinstance(value, bool):
@@ -32,21 +36,22 @@ def _not_bool(value: Any) -> Any:
 
 
 def _printable(text: str) -> str:
-    if not text.isprintable():
-        raise ValueError("should hold only printable characters")
+    if _CONTROL.search(text):
+        raise ValueError("should hold no control characters")
     return text
 
 
-def _element(value: Any) -> int | float | str:
-    if isinstance(value, int) and abs(value) < 2**64:
-        return int(value)
-    try:
-        return json_number(float(value))
-    except (TypeError, ValueError, OverflowError):
-        raise ValueError('should be a number, "NaN", "Infinity" or "-Infinity"') from None
+def _as_meant(value: Any) -> Any:
+    """A string without its margins, or as a number where it spells one; likewise in a list."""
+    if isinstance(value, list):
+        return [_as_meant(item) for item in value]
+    if not isinstance(value, str):
+        return value
+    return json_number(float(value)) if _NUMBER.fullmatch(value.strip()) else value.strip()
 
 
 def _knob_value(value: Any) -> Value:
+    value = _as_meant(value)
     if not isinstance(value, Value):
         raise ValueError("should be a number, a string, true or false")
     return value
@@ -72,13 +77,12 @@ Word = Annotated[Name, AfterValidator(str.lower)]
 Natural = Annotated[int, Field(ge=0, lt=2**63), BeforeValidator(_not_bool)]
 Seed = Annotated[int, BeforeValidator(_not_bool)]
 Finite = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(_not_bool)]
-Element = Annotated[int | float | str, PlainValidator(_element)]
 KnobValue = Annotated[Value, PlainValidator(_knob_value)]
 KnobValues = Annotated[
     list[KnobValue], Field(min_length=1, max_length=MAX_KNOB_VALUES), BeforeValidator(_as_list)
 ]
 Space = Annotated[dict[Name, KnobValues], Field(max_length=MAX_KNOBS), _NullIsAbsent]
-Members = Annotated[dict[Name, Any], _NullIsAbsent]
+Members = Annotated[dict[Name, Annotated[Any, AfterValidator(_as_meant)]], _NullIsAbsent]
 
 
 class Model(BaseModel):
@@ -105,8 +109,9 @@ class Parameters(Model):
     end: Finite | None = None
     sinStep: Finite | None = None
     cosStep: Finite | None = None
-    value: Element | None = None
-    values: list[Element] | None = None
+    # Elements may be of any dtype, strings among them.
+    value: Any = None
+    values: Any = None
 
 
 class DataModel(Parameters):

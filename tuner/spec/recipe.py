@@ -58,7 +58,7 @@ def canonical_recipe(tensor: "TensorModel", name: str) -> tuple[Recipe, list[str
     if kind == "uniform":
         given = _as_scale_and_offset(given)
     recipe = {key: seed if key == "seed" else given.pop(key, value) for key, value in KINDS[kind].items()}
-    recipe = {key: json_number(v) if isinstance(v, float) else v for key, v in recipe.items()}
+    recipe = {key: _canonical(kind, key, value) for key, value in recipe.items()}
     count = math.prod(tensor.shape)
     _check(kind, recipe, count)
 
@@ -87,10 +87,26 @@ def _as_scale_and_offset(given: dict[str, Any]) -> dict[str, Any]:
     return rest
 
 
+def _canonical(kind: str, key: str, value: Any) -> Any:
+    if value is None:
+        raise Unsupported(f"{kind} data cannot be generated without `{key}`")
+    if key != "values":
+        return _number(value)
+    if not isinstance(value, list):
+        raise Unsupported("its `values` is not a list")
+    return [_number(item) for item in value]
+
+
+def _number(value: Any) -> int | float | str:
+    if isinstance(value, int) and abs(value) < 2**64:
+        return int(value)
+    try:
+        return json_number(float(value))
+    except (TypeError, ValueError, OverflowError):
+        raise Unsupported(f"its value {value!r:.40} is not a number") from None
+
+
 def _check(kind: str, recipe: Recipe, count: int) -> None:
-    for key, value in recipe.items():
-        if value is None:
-            raise Unsupported(f"{kind} data cannot be generated without `{key}`")
     if kind == "randint" and recipe["max"] < recipe["min"]:
         raise ValueError(f"max ({recipe['max']}) is below min ({recipe['min']})")
     if kind == "linearMod" and recipe["mod"] <= 0:

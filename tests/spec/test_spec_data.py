@@ -1,0 +1,72 @@
+import hashlib
+import os
+
+import numpy as np
+import pytest
+
+from tuner.errors import Unsupported
+from tuner.spec.case import Tensor
+from tuner.spec.data import GENERATOR_VERSION, generate
+
+COUNT = 600_001  # Three chunks, the last one partial.
+RECIPES = {
+    "default": {},
+    "normal": {"kind": "normal", "seed": 7, "scale": 2, "offset": 1},
+    "uniform": {"kind": "uniform", "seed": 7, "scale": 4, "offset": -1},
+    "randint": {"kind": "randint", "seed": 7, "min": -2, "max": 3},
+    "linearMod": {"kind": "linearMod", "step": 3, "offset": 1, "mod": 7},
+    "linspace": {"kind": "linspace", "start": -1, "end": 2},
+    "fillFloat32": {"kind": "fillFloat32", "sinStep": 0.013, "cosStep": 0.021, "scale": 2, "offset": 0},
+    "cycle": {"kind": "cycle", "values": [1, "Infinity", -0.5]},
+    "constant": {"kind": "constant", "value": 1e5},
+}
+
+
+def values(kind, dtype="float32", name="x"):
+    return generate(Tensor((COUNT,), dtype, RECIPES[kind]), name)
+
+
+@pytest.mark.parametrize("cores", [1, 5])
+def test_the_bytes_are_pinned(monkeypatch, cores):
+    """If this fails, stored verdicts are about other data: raise GENERATOR_VERSION with the digest."""
+    monkeypatch.setattr(os, "cpu_count", lambda: cores)
+    digest = hashlib.sha256()
+    for kind in RECIPES:
+        digest.update(values(kind).tobytes() + values(kind, "float16").tobytes())
+    assert (GENERATOR_VERSION, digest.hexdigest()[:16]) == (1, "7d87009b76782bc5")
+
+
+def test_random_data_has_its_distribution():
+    normal, uniform = values("normal"), values("uniform")
+    assert (normal.mean(), normal.std()) == pytest.approx((1, 2), abs=0.01)
+    assert (uniform.min(), uniform.mean(), uniform.max()) == pytest.approx((-1, 1, 3), abs=0.01)
+    assert set(np.unique(values("randint"))) == {-2, -1, 0, 1, 2}
+    assert np.unique(normal).size > 0.95 * COUNT, "chunks repeat one stream"
+
+
+def test_patterns_continue_across_chunks():
+    i = np.arange(COUNT)
+    np.testing.assert_array_equal(values("linearMod"), (3 * i + 1) % 7)
+    np.testing.assert_array_equal(values("cycle"), np.resize([1, np.inf, -0.5], COUNT))
+    np.testing.assert_allclose(values("linspace"), np.linspace(-1, 2, COUNT), atol=2e-7)
+    np.testing.assert_allclose(values("fillFloat32"), np.sin(0.013 * i) + np.cos(0.021 * i), atol=2e-7)
+
+
+def test_the_default_differs_by_name():
+    assert abs(np.corrcoef(values("default", name="a"), values("default", name="b"))[0, 1]) < 0.01
+
+
+@pytest.mark.parametrize("shape", [(), (0, 3), (2, 1, 3)])
+def test_shape_and_layout(shape):
+    array = generate(Tensor(shape, "float16"), "x")
+    assert (array.shape, array.dtype, array.flags.c_contiguous) == (shape, np.float16, True)
+
+
+def test_listed_values():
+    array = generate(Tensor((1, 2), "float32", {"kind": "values", "values": ["NaN", 2]}), "x")
+    np.testing.assert_array_equal(array, [[np.nan, 2]])
+
+
+def test_other_dtypes_are_refused():
+    with pytest.raises(Unsupported, match="int32"):
+        generate(Tensor((1,), "int32"), "x")
