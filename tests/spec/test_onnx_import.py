@@ -203,6 +203,7 @@ def test_branches_loops_and_functions(run):
         (model(RELU.replace("[n]", "[?]")), {}, "--dim x:0=N"),
         (model(RELU, 6), {}, "opset 6 is too old"),
         (model("g (float[1] x) => (float[] y) { y = Relu(t) t = Relu(y) }"), {}, "cycle"),
+        (model(RELU).SerializeToString().replace(b"Relu", b"Rel\xff"), {}, "damaged"),
         (b"", {}, "not an ONNX model"),
         (b'{"cases": []}', {}, "not an ONNX model"),
         (model(ATTENTION).SerializeToString()[:200], {}, "cut short"),

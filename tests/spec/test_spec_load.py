@@ -230,6 +230,7 @@ def test_a_notice_comes_once_for_a_file(load, spec, notice):
         ([case({"shape": [2, -1]})], "case 'small': inputs.x.shape[1]: should be greater than or equal to 0"),
         ([case({"shape": [True]})], "inputs.x.shape[0]: should be a number"),
         ([case({"shape": [1] * 17})], "at most 16 items"),
+        ([case(inputs={str(n): {} for n in range(257)})], "inputs: should have at most 256 items"),
         ([case({"scale": "big"})], "inputs.x.scale: should be a valid number"),
         ([case({"min": 2, "max": 1})], "inputs.x: max (1) is below min (2)"),
         ([case(inputs={"x": {"shpae": [1], "dtype": "bool"}})], "x.shape: is missing (is 'shpae' a typo?)"),

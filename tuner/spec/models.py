@@ -19,7 +19,7 @@ from tuner.spec.document import Location, json_number
 
 MAX_CASES = 10_000
 MAX_RANK = 16
-MAX_TENSORS = 256
+MAX_MEMBERS = 256
 MAX_METRICS = 16
 MAX_KNOBS = 64
 MAX_KNOB_VALUES = 1024
@@ -69,6 +69,17 @@ def _list_as_values(value: Any) -> Any:
     return {"kind": "values", "values": value} if isinstance(value, list) else value
 
 
+def _at_most(count: int) -> BeforeValidator:
+    """Pydantic's own limit on a dict applies only after every item has been validated."""
+
+    def check(value: Any) -> Any:
+        if isinstance(value, dict | list) and len(value) > count:
+            raise ValueError(f"should have at most {count} items, not {len(value)}")
+        return value
+
+    return BeforeValidator(check)
+
+
 # Writers of JSON spell "absent" as null, as for an optional input.
 _NullIsAbsent = BeforeValidator(_without_nulls)
 
@@ -81,8 +92,10 @@ KnobValue = Annotated[Value, PlainValidator(_knob_value)]
 KnobValues = Annotated[
     list[KnobValue], Field(min_length=1, max_length=MAX_KNOB_VALUES), BeforeValidator(_as_list)
 ]
-Space = Annotated[dict[Name, KnobValues], Field(max_length=MAX_KNOBS), _NullIsAbsent]
-Members = Annotated[dict[Name, Annotated[Any, AfterValidator(_as_meant)]], _NullIsAbsent]
+Space = Annotated[dict[Name, KnobValues], _at_most(MAX_KNOBS), _NullIsAbsent]
+Members = Annotated[
+    dict[Name, Annotated[Any, AfterValidator(_as_meant)]], _at_most(MAX_MEMBERS), _NullIsAbsent
+]
 
 
 class Model(BaseModel):
@@ -119,7 +132,7 @@ class DataModel(Parameters):
 
 
 class TensorModel(Parameters):
-    shape: Annotated[list[Natural], Field(max_length=MAX_RANK)]
+    shape: Annotated[list[Natural], _at_most(MAX_RANK)]
     dtype: Word
     dist: Name | None = None
     data: Annotated[DataModel, BeforeValidator(_list_as_values)] | None = None
@@ -133,10 +146,10 @@ class MetricModel(Model):
 
 class BenchModel(Model):
     primary: bool = False
-    metrics: Annotated[list[MetricModel], Field(max_length=MAX_METRICS)] = Field(default_factory=list)
+    metrics: Annotated[list[MetricModel], _at_most(MAX_METRICS)] = Field(default_factory=list)
 
 
-Tensors = Annotated[dict[Name, TensorModel], Field(max_length=MAX_TENSORS), _NullIsAbsent]
+Tensors = Annotated[dict[Name, TensorModel], _at_most(MAX_MEMBERS), _NullIsAbsent]
 
 
 class CaseModel(Model):
@@ -149,14 +162,14 @@ class CaseModel(Model):
     outputs: Tensors = Field(default_factory=dict)
     bench: BenchModel = Field(default_factory=BenchModel)
     provenance: Any = None
-    tunables: Annotated[dict[Name, KnobValue], Field(max_length=MAX_KNOBS), _NullIsAbsent] = Field(
+    tunables: Annotated[dict[Name, KnobValue], _at_most(MAX_KNOBS), _NullIsAbsent] = Field(
         default_factory=dict
     )
     tunableSpace: Space = Field(default_factory=dict)
 
 
 class SpecModel(Model):
-    cases: Annotated[list[CaseModel], Field(max_length=MAX_CASES)]
+    cases: Annotated[list[CaseModel], Field(fail_fast=True), _at_most(MAX_CASES)]
     tunableSpace: Space = Field(default_factory=dict)
     provenance: Any = None
     credit: Any = None

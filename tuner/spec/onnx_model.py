@@ -3,8 +3,9 @@
 import contextlib
 import math
 import shlex
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, MutableSequence
 from pathlib import Path
+from typing import Any
 
 import onnx
 import onnx.inliner
@@ -19,6 +20,7 @@ ONNX_DOMAINS = ("", "ai.onnx")
 MIN_OPSET = 7
 # Tensors that decide shapes are far smaller; larger ones are known by their type alone.
 MAX_VALUE_ELEMENTS = 1 << 16
+_PROSE_FIELDS = ("doc_string", "metadata_props", "external_data")
 
 
 def read_model(path: Path) -> onnx.ModelProto:
@@ -33,6 +35,8 @@ def read_model(path: Path) -> onnx.ModelProto:
         raise UsageError(f"{path}: not an ONNX model, or one that is cut short") from None
     if not model.HasField("graph") or not model.opset_import:
         raise UsageError(f"{path}: not an ONNX model: it has no graph or no opset")
+    if _has_broken_names(model):
+        raise UsageError(f"{path}: the model is damaged: a name in it is not UTF-8 text")
     if (opset := opset_of(model)) < MIN_OPSET:
         raise UsageError(f"{path}: opset {opset} is too old; convert the model to {MIN_OPSET} or later")
     if not model.functions:
@@ -46,6 +50,18 @@ def read_model(path: Path) -> onnx.ModelProto:
         return onnx.inliner.inline_local_functions(model)
     except (RuntimeError, ValueError, onnx.checker.ValidationError) as error:
         raise UsageError(f"{path}: its functions cannot be inlined: {error}") from None
+
+
+def _has_broken_names(message: Any) -> bool:
+    """Protobuf parses a string that is not UTF-8 without complaint, and hands it over as bytes."""
+    for field in message.DESCRIPTOR.fields:
+        if field.type not in (field.TYPE_STRING, field.TYPE_MESSAGE) or field.name in _PROSE_FIELDS:
+            continue
+        value = getattr(message, field.name)
+        items = value if isinstance(value, MutableSequence) else [value] * message.HasField(field.name)
+        if any(_has_broken_names(item) if field.message_type else isinstance(item, bytes) for item in items):
+            return True
+    return False
 
 
 def opset_of(model: onnx.ModelProto) -> int:
