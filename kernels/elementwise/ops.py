@@ -1,0 +1,85 @@
+"""Each op's reference and tolerance. Its WGSL is the macro of its name in `ops.wgsl.jinja`."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from tuner.kernel import Array, Tolerance
+
+ULP = 2.0**-23
+
+
+def within(absolute: float = 0.0, ulps: float = 0.0) -> Callable[[Array], Tolerance]:
+    return lambda x: Tolerance(absolute, ulps * ULP)
+
+
+def like_exp(more_ulps: float = 0.0, absolute: float = 0.0) -> Callable[[Array], Tolerance]:
+    """WGSL allows `exp` 3 + 2|x| ULP. Past |x| = 88 the result has left f32's normal range."""
+
+    def tolerance(x: Array) -> Tolerance:
+        reach = float(np.fmin(np.maximum(x.max(), -x.min()), 88))
+        return Tolerance(absolute, (3 + 2 * reach + more_ulps) * ULP)
+
+    return tolerance
+
+
+@dataclass(frozen=True)
+class Op:
+    name: str
+    reference: Callable[..., Array]
+    tolerance: Callable[[Array], Tolerance] = field(default=within())
+    inputs: tuple[str, ...] = ("x",)
+    output: str = "y"
+    overflows: bool = False
+    """Whether f16 inputs can give a finite result beyond f16."""
+    choices: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    hard_scalars: tuple[tuple[str, float], ...] = ()
+    """The optional scalar inputs, each with a hard value."""
+
+    @property
+    def scalars(self) -> tuple[str, ...]:
+        return tuple(name for name, _ in self.hard_scalars)
+
+
+def clip(x: Array, low: Array | None, high: Array | None) -> Array:
+    raised = x if low is None else np.maximum(x, low)
+    return raised if high is None else np.minimum(raised, high)
+
+
+def erf(x: Array) -> Array:
+    return np.fromiter(map(math.erf, x.flat), np.float64, x.size).reshape(x.shape)
+
+
+def gelu(x: Array, approximate: str = "none") -> Array:
+    if approximate == "tanh":
+        return np.asarray(0.5 * x * (1 + np.tanh(math.sqrt(2 / math.pi) * x * (1 + 0.044715 * x * x))))
+    return np.asarray(0.5 * x * (1 + erf(x / math.sqrt(2))))
+
+
+def binary(name: str, reference: Callable[..., Array], ulps: float) -> Op:
+    return Op(name, reference, within(ulps=ulps), inputs=("a", "b"), output="c", overflows=True)
+
+
+OPS = [
+    Op("Abs", np.abs),
+    Op("Neg", np.negative),
+    Op("Relu", lambda x: np.maximum(x, 0)),
+    Op(
+        "Clip", clip, inputs=("input", "min", "max"), output="output", hard_scalars=(("min", 4), ("max", 0.5))
+    ),
+    Op("Exp", np.exp, like_exp(), overflows=True),
+    Op("Sigmoid", lambda x: 1 / (1 + np.exp(-x)), like_exp(more_ulps=4, absolute=2.0**-125)),
+    Op("Sqrt", np.sqrt, within(ulps=4.5)),
+    Op("Log", np.log, within(2.0**-21, ulps=3)),
+    Op("Sin", np.sin, within(2.0**-14)),
+    Op("Cos", np.cos, within(2.0**-14)),
+    Op("Tanh", np.tanh, within(2.0**-20)),
+    Op("Erf", erf, within(2.0**-19)),
+    Op("Gelu", gelu, within(2.0**-19, ulps=8), choices={"approximate": ("none", "tanh")}),
+    binary("Add", np.add, 1),
+    binary("Sub", np.subtract, 1),
+    binary("Mul", np.multiply, 1),
+    binary("Div", np.divide, 2.5),
+]

@@ -1,0 +1,142 @@
+"""Ops that only move elements."""
+
+import math
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from tuner.kernel import (
+    VARIANT_WIDTHS,
+    Array,
+    Arrays,
+    Capabilities,
+    Dim,
+    Kernel,
+    Plan,
+    Templates,
+    ceil_div,
+    collapse,
+    dense,
+    grid_for,
+    in_vectors,
+    make_pass,
+    plant,
+)
+from tuner.spec.case import Case, Config, Shape
+
+from .maps import OPS, IndexMap, Op
+from .tiling import tiling
+
+TEMPLATES = Templates(__file__)
+TILED_WIDTHS = {"tiled": 1, "tiled4": 4}
+MAX_ITEMS = 64
+
+
+def _inner_split(dims: list[Dim], width: int) -> tuple[list[Dim], list[Dim]]:
+    """Outer dims, and the fewest inner ones that hold a vector: its lanes then share most index work."""
+    run = 1
+    for position in reversed(range(len(dims))):
+        size, stride = dims[position]
+        needed = width // run
+        if width % run == 0 and size % needed == 0:
+            return [*dims[:position], Dim(size // needed, stride * needed)], [
+                Dim(needed, stride),
+                *dims[position + 1 :],
+            ]
+        run *= size
+        if run >= width:
+            return dims[:position], dims[position:]
+    return [], dims
+
+
+class Permute(Kernel):
+    bit_exact = True
+
+    def __init__(self, op: Op) -> None:
+        self._op = op
+        self.op, self.inputs, self.output, self.attributes = op.name, (op.input,), op.output, op.attributes
+        self.tunables = {
+            "WORKGROUP_SIZE": (64, 128, 256, 512, 1024),
+            "VARIANT": ("scalar", "vec4", "vec8", "tiled", "tiled4"),
+            "ITEMS": (1, 2, 4, 8, 16),
+        }
+
+    def _map(self, case: Case) -> IndexMap:
+        return self._op.index_map(case.inputs[self._op.input].shape, case.attrs)
+
+    def _dims(self, case: Case) -> list[Dim]:
+        """The walk over the input in the output's order."""
+        index_map = self._map(case)
+        source = dense(index_map.view)
+        return collapse(source[axis] for axis in index_map.order) or [Dim(1, 1)]
+
+    def output_shape(self, shapes: Mapping[str, Shape], attrs: Mapping[str, Any]) -> Shape:
+        return self._op.index_map(shapes[self._op.input], attrs).output
+
+    def default(self, case: Case) -> Config:
+        return {"WORKGROUP_SIZE": 256, "VARIANT": "vec4", "ITEMS": 1}
+
+    def legal(self, case: Case, config: Any, capabilities: Capabilities) -> bool:
+        variant, items = config["VARIANT"], config["ITEMS"]
+        if variant in TILED_WIDTHS:
+            return items <= MAX_ITEMS and len(self._dims(case)) > 1
+        return items * VARIANT_WIDTHS[variant] <= MAX_ITEMS / 2 and (
+            variant != "vec8" or case.dtype == "float16"
+        )
+
+    def geometry(self, case: Case) -> tuple[int, ...]:
+        dims = self._dims(case)
+        reading = min(dims, key=lambda dim: dim.stride)
+        # How far apart the output puts neighbours of the input: near ones share a cache line without tiles.
+        spread = math.prod(dim.size for dim in dims[dims.index(reading) + 1 :])
+        return case.size_bytes, min(dims[-1].size, 32), min(reading.size, 32), min(spread, 1024)
+
+    def plan(self, case: Case, config: Any) -> Plan:
+        dims, span = self._dims(case), config["WORKGROUP_SIZE"] * config["ITEMS"]
+        values: dict[str, object]
+        if config["VARIANT"] in TILED_WIDTHS:
+            width = TILED_WIDTHS[config["VARIANT"]]
+            tiles = tiling(dims, span * width, width)
+            template, groups, values = "tiled.wgsl.jinja", tiles.tiles, {"tiling": tiles}
+        else:
+            width = VARIANT_WIDTHS[config["VARIANT"]]
+            vectors = ceil_div(case.output.count, width)
+            outer, inner = _inner_split(dims, width)
+            template, groups = "gather.wgsl.jinja", ceil_div(vectors, span)
+            values = {
+                "width": width,
+                "vectors": vectors,
+                "count": case.output.count,
+                "whole": in_vectors(dims, width),
+                "outer": collapse(outer),
+                "inner": inner,
+                "run": math.prod(dim.size for dim in inner),
+            }
+        grid = grid_for(groups)
+        wgsl = TEMPLATES.render(template, dtype=case.dtype, grid=grid, **values, **config)
+        return Plan.of(
+            case, [make_pass(wgsl, grid, buffers={"source": self._op.input, "moved": self.output})]
+        )
+
+    def reference(self, case: Case, inputs: Arrays) -> Array:
+        index_map = self._map(case)
+        return (
+            inputs[self._op.input]
+            .reshape(index_map.view)
+            .transpose(index_map.order)
+            .reshape(index_map.output)
+        )
+
+    def hard_inputs(self, case: Case, inputs: Arrays) -> Iterable[tuple[str, Arrays]]:
+        """Counting bit patterns, which tell all neighbours apart, and values that arithmetic would change."""
+        x = inputs[self._op.input]
+        info = np.finfo(x.dtype)
+        counted = np.arange(x.size, dtype=np.uint32)
+        if x.dtype == np.float16:
+            counted = (counted % 30011).astype(np.uint16)
+        special = [np.nan, np.inf, -np.inf, -0.0, info.max, info.smallest_subnormal]
+        yield "bit patterns", {self._op.input: plant(counted.view(x.dtype).reshape(x.shape), special)}
+
+
+KERNELS = [Permute(op) for op in OPS]

@@ -1,0 +1,184 @@
+"""Reductions over any axes, and Softmax, which is a reduction followed by a second look at its input."""
+
+import math
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from tuner.kernel import (
+    VARIANT_WIDTHS,
+    Array,
+    Arrays,
+    Capabilities,
+    Kernel,
+    Pass,
+    Plan,
+    Templates,
+    Tolerance,
+    grid_for,
+    make_pass,
+)
+from tuner.spec.case import Case, Config, Shape
+
+from .layout import Share, Walk, share, walk
+from .ops import OPS, SOFTMAX, Axes, Op
+from .rows import planted
+
+TEMPLATES = Templates(__file__)
+# The tolerances hold for running sums of up to this many loads a thread.
+MAX_ITEMS = 512
+# Partial results that one thread of the second pass takes, where there are enough threads.
+MERGE_ITEMS = 4
+
+
+def _axis(axis: object, rank: int) -> int:
+    if not isinstance(axis, int) or isinstance(axis, bool) or not -rank <= axis < rank:
+        raise ValueError(f"axis {axis!r} does not exist in a tensor of rank {rank}")
+    return axis % rank
+
+
+def _flag(attrs: Mapping[str, Any], name: str, default: int) -> bool:
+    if attrs.get(name, default) not in (0, 1):
+        raise ValueError(f"{name} is {attrs[name]!r}; it must be 0 or 1")
+    return bool(attrs.get(name, default))
+
+
+class Reduce(Kernel):
+    inputs: tuple[str, ...] = ("x",)
+    output = "y"
+    attributes: tuple[str, ...] = ("axes", "keepdims", "noop_with_empty_axes")
+    host_inputs: tuple[str, ...] = ("axes",)
+    normalises = False
+
+    def __init__(self, op: Op) -> None:
+        self._op, self.op = op, op.name
+        self.tunables = {
+            "WORKGROUP_SIZE": (64, 128, 256, 512, 1024),
+            "VARIANT": ("scalar", "vec4", "vec8"),
+            "REDUCER": ("tree", "subgroup"),
+            "ITEMS": (2, 4, 8, 16, 32, 64, 128, 256),
+            "COLUMNS": (1, 2, 4, 8, 16, 32, 64, 128),
+        }
+
+    def axes(self, rank: int, attrs: Mapping[str, Any]) -> Axes:
+        listed = attrs.get("axes", [])
+        if not isinstance(listed, list | tuple):
+            raise ValueError(f"axes is {listed!r}; it must be a list")
+        axes = sorted(_axis(axis, rank) for axis in listed)
+        if len(set(axes)) < len(axes):
+            raise ValueError(f"axes {listed} names an axis twice")
+        return tuple(axes if _flag(attrs, "noop_with_empty_axes", 0) or axes else range(rank))
+
+    def output_shape(self, shapes: Mapping[str, Shape], attrs: Mapping[str, Any]) -> Shape:
+        axes, keep = self.axes(len(shapes["x"]), attrs), _flag(attrs, "keepdims", 1)
+        return tuple(1 if a in axes else size for a, size in enumerate(shapes["x"]) if keep or a not in axes)
+
+    def _call(self, case: Case) -> tuple[Shape, Axes]:
+        shape = case.inputs[self.inputs[0]].shape
+        return shape, self.axes(len(shape), case.attrs)
+
+    def _layout(self, case: Case, config: Any) -> tuple[Walk, Share, Share | None] | None:
+        """The walk, the first pass's share of it, and that of the second pass if there is one."""
+        route = walk(*self._call(case), VARIANT_WIDTHS[config["VARIANT"]])
+        threads, columns = config["WORKGROUP_SIZE"], config["COLUMNS"]
+        # Softmax cannot store part of a vector without racing the next row.
+        if route is None or (route.ragged_row and self.normalises) or columns > threads:
+            return None
+        first = share(route.units, route.length, threads=threads, items=config["ITEMS"], columns=columns)
+        if first.splits == 1:
+            return route, first, None
+        if self.normalises:
+            return route, first, first
+        items = max(MERGE_ITEMS, -(-first.splits // threads))
+        return route, first, share(route.units, first.splits, threads=threads, items=items)
+
+    def default(self, case: Case) -> Config:
+        config = {"WORKGROUP_SIZE": 256, "VARIANT": "vec4", "REDUCER": "tree", "ITEMS": 32, "COLUMNS": 1}
+        if self._layout(case, config) is None:
+            config["VARIANT"] = "scalar"
+        route = walk(*self._call(case), VARIANT_WIDTHS[str(config["VARIANT"])])
+        assert route is not None
+        if not route.row:
+            config["COLUMNS"] = min(16, 1 << (route.units - 1).bit_length())
+        return config  # type: ignore[return-value]
+
+    def legal(self, case: Case, config: Any, capabilities: Capabilities) -> bool:
+        if config["ITEMS"] > MAX_ITEMS or (config["VARIANT"] == "vec8" and case.dtype != "float16"):
+            return False
+        if (layout := self._layout(case, config)) is None:
+            return False
+        route, first, second = layout
+        if config["COLUMNS"] >= 2 * (1 if route.row else route.units):
+            return False
+        if config["REDUCER"] == "subgroup":
+            # Nothing maps threads to subgroups, so a workgroup must work on one result only.
+            return "subgroups" in capabilities.features and any(
+                s and s.slots == 1 < s.lanes for s in (first, second)
+            )
+        return True
+
+    def geometry(self, case: Case) -> tuple[int, ...]:
+        route = walk(*self._call(case), 1)
+        assert route is not None
+        inner = 1 if route.row or not route.kept else route.kept[-1].size
+        return case.size_bytes, case.size_bytes, route.length, min(inner, 256), 1 if route.row else 1024
+
+    def plan(self, case: Case, config: Any) -> Plan:
+        layout = self._layout(case, config)
+        assert layout is not None
+        route, first, second = layout
+        shape, axes = self._call(case)
+        state_width = 1 if route.row else route.width
+
+        def step(part: Share, source: str, sink: str) -> Pass:
+            grid = grid_for(part.tiles * part.splits)
+            wgsl = TEMPLATES.render(
+                "reduce.wgsl.jinja",
+                op=self._op,
+                dtype=case.dtype,
+                elements=math.prod(shape[axis] for axis in axes),
+                walk=route,
+                part=part,
+                partials=first.splits,
+                source=source,
+                sink=sink,
+                state_width=state_width,
+                subgroups=config["REDUCER"] == "subgroup" and part.slots == 1,
+                grid=grid,
+            )
+            return make_pass(wgsl, grid, buffers={"x": self.inputs[0], "y": self.output})
+
+        last = "normalised" if self.normalises else "result"
+        if second is None:
+            return Plan.of(case, [step(first, "input", last)])
+        scratch_bytes = route.units * first.splits * self._op.state_floats * state_width * 4
+        passes = [step(first, "input", "partials"), step(second, "partials", last)]
+        return Plan.of(case, passes, {"partials": scratch_bytes})
+
+    def reference(self, case: Case, inputs: Arrays) -> Array:
+        return self._op.reference(inputs[self.inputs[0]], self._call(case)[1]).reshape(case.output.shape)
+
+    def tolerance(self, case: Case, inputs: Arrays, expected: Array) -> Tolerance:
+        return self._op.tolerance(inputs[self.inputs[0]], self._call(case)[1])
+
+    def hard_inputs(self, case: Case, inputs: Arrays) -> Iterable[tuple[str, Arrays]]:
+        name = self.inputs[0]
+        for number, x in enumerate(planted(inputs[name], self._call(case)[1], self._op.hard_rows), 1):
+            yield f"planted rows {number}", {name: x}
+
+
+class Softmax(Reduce):
+    inputs = ("input",)
+    output = "output"
+    attributes = ("axis",)
+    host_inputs = ()
+    normalises = True
+
+    def axes(self, rank: int, attrs: Mapping[str, Any]) -> Axes:
+        return (_axis(attrs.get("axis", -1), rank),)
+
+    def output_shape(self, shapes: Mapping[str, Shape], attrs: Mapping[str, Any]) -> Shape:
+        self.axes(len(shapes["input"]), attrs)
+        return shapes["input"]
+
+
+KERNELS = [*map(Reduce, OPS), Softmax(SOFTMAX)]

@@ -1,0 +1,1 @@
+"""The GPU, in a child process that runs Plans and knows no op."""

@@ -1,0 +1,82 @@
+// Compares an output with the reference. tuner/search/confirm.py applies the same rule in NumPy.
+struct Rule { count: u32, bounds: u32, relative: f32, poison: u32 }
+// `first` holds the complement of an index, so that a cleared buffer is the start state.
+struct Found { bad: atomic<u32>, first: atomic<u32>, error: atomic<u32>, got: u32, expected: u32 }
+
+@group(0) @binding(0) var<storage, read> output: array<u32>;
+@group(0) @binding(1) var<storage, read> expected: array<u32>;
+@group(0) @binding(2) var<storage, read> absolute: array<f32>;
+@group(0) @binding(3) var<storage, read> rule: Rule;
+@group(0) @binding(4) var<storage, read_write> found: Found;
+
+// Whether this is the one-thread pass that fetches the values at the first bad index.
+override REPORT: bool;
+override HALF: bool;
+override BIT_EXACT: bool;
+
+const INF = 0x7f800000u;
+const SIGN = 0x80000000u;
+
+// The f32 bits of an f16, in integers, so that no NaN or subnormal is touched.
+fn widen(half: u32) -> u32 {
+  let size = half & 0x7fffu;
+  var bits = (size << 13u) + select(0x38000000u, 0x70000000u, size >= 0x7c00u);
+  if (size < 0x400u) { bits = bitcast<u32>(f32(size) * 0x1p-24f); }
+  return bits | ((half & 0x8000u) << 16u);
+}
+
+fn got_at(i: u32) -> u32 {
+  if (HALF) { return widen(output[i / 2u] >> (i % 2u * 16u)); }
+  return output[i];
+}
+
+fn expected_at(i: u32) -> u32 {
+  if (HALF && BIT_EXACT) { return widen(expected[i / 2u] >> (i % 2u * 16u)); }
+  return expected[i];
+}
+
+@compute @workgroup_size(64)
+fn main(@builtin(global_invocation_id) id: vec3u, @builtin(num_workgroups) groups: vec3u) {
+  if (REPORT) {
+    if (id.x == 0u && atomicLoad(&found.bad) > 0u) {
+      found.got = got_at(~atomicLoad(&found.first));
+      found.expected = expected_at(~atomicLoad(&found.first));
+    }
+    return;
+  }
+  let poison = select(rule.poison, widen(rule.poison), HALF);
+  let highest = select(0x1.fffffep+127f, 65504.0, HALF);
+  let count = rule.count;
+  let relative = rule.relative;
+  let last_bound = rule.bounds - 1u;
+  var bad = 0u;
+  var first = 0u;
+  var worst = 0.0;
+  // Each workgroup takes one stretch, which suits CPU caches as well as GPUs.
+  let stretch = (count / groups.x / 64u + 1u) * 64u;
+  let start = id.x / 64u * stretch;
+  for (var i = start + id.x % 64u; i < min(count, start + stretch); i += 64u) {
+    let got = got_at(i);
+    let want = expected_at(i);
+    var good = got == want;
+    if (!BIT_EXACT) {
+      let size = abs(bitcast<f32>(want));
+      let allowed = absolute[min(i, last_bound)] + relative * size;
+      let error = abs(bitcast<f32>(got) - bitcast<f32>(want));
+      let both_finite = max(got & ~SIGN, want & ~SIGN) < INF;
+      let both_nan = min(got & ~SIGN, want & ~SIGN) > INF && got != poison;
+      let overflowed = got == ((want & SIGN) | INF) && (want & ~SIGN) < INF && size + allowed > highest;
+      good = select(both_nan || overflowed || (good && (want & ~SIGN) == INF), error <= allowed, both_finite);
+      worst = max(worst, select(0.0, min(error, 0x1.fffffep+127f), both_finite));
+    }
+    if (!good) {
+      bad++;
+      first = max(first, ~i);
+    }
+  }
+  if (bad > 0u) {
+    atomicAdd(&found.bad, bad);
+    atomicMax(&found.first, first);
+  }
+  if (bitcast<u32>(worst) > atomicLoad(&found.error)) { atomicMax(&found.error, bitcast<u32>(worst)); }
+}

@@ -1,0 +1,165 @@
+"""The study's handle on a GPU. It outlives the device process, which it restarts after a fault."""
+
+import tempfile
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any, Self
+
+from tuner.device.adapter import Adapter
+from tuner.device.messages import Comparison, Contents, Probe, Slot
+from tuner.device.process import DeviceFault, Process
+from tuner.errors import TunerError
+from tuner.kernel.plan import Plan
+
+DEFAULT_TIMEOUT_S = 60.0
+_START_TIMEOUT_S = 120.0
+
+
+def list_adapters() -> list[Adapter]:
+    with closing(Process()) as process:
+        process.send("list")
+        adapters: list[Adapter] = process.receive(_START_TIMEOUT_S)
+        return adapters
+
+
+class Device:
+    """Opens the best adapter that `text` names, in the background: the first use waits for it.
+
+    `without` hides features, to try what an adapter that lacks them would do.
+    """
+
+    def __init__(
+        self,
+        text: str | None = None,
+        *,
+        card: int | None = None,
+        timeout_s: float = DEFAULT_TIMEOUT_S,
+        without: Collection[str] = (),
+    ) -> None:
+        self.timeout_s = timeout_s
+        self._opening = (text, card, tuple(without))
+        self._adapter: Adapter | None = None
+        self._slots: dict[Slot, Contents] = {}
+        self._has_turn = False
+        self._process: Process | None = None
+        self._start()
+
+    def _start(self) -> Process:
+        self._process, self._opened = Process(), False
+        self._process.send("open", *self._opening)
+        return self._process
+
+    def _ready(self) -> Process:
+        process = self._process or self._start()
+        if not self._opened:
+            try:
+                adapter = process.receive(_START_TIMEOUT_S)
+                if (self._adapter or adapter).instance_id != adapter.instance_id:
+                    raise TunerError(
+                        f"the adapter changed to {adapter.kind} with {adapter.driver}; start again"
+                    )
+                self._adapter, self._opened = adapter, True
+                self._call("keep_awake", self._has_turn)
+                for slot, contents in self._slots.items():
+                    self._call("load", slot, contents, work_s=_START_TIMEOUT_S)
+            except BaseException as error:
+                self._stop()
+                # No config is to blame for this one.
+                raise (TunerError(str(error)) if isinstance(error, DeviceFault) else error) from None
+        return process
+
+    def _call(self, name: str, *arguments: object, work_s: float = 0.0) -> Any:
+        process = self._ready()
+        try:
+            process.send(name, *arguments)
+            return process.receive(self.timeout_s + work_s)
+        except (DeviceFault, KeyboardInterrupt):
+            self._stop()
+            raise
+
+    @property
+    def adapter(self) -> Adapter:
+        if self._adapter is None:
+            self._ready()
+        assert self._adapter is not None
+        return self._adapter
+
+    @contextmanager
+    def turn(self, notify: Callable[[str], None] = lambda text: None) -> Iterator[None]:
+        """Has the card to itself among this machine's tuners, and keeps it awake."""
+        from filelock import FileLock, Timeout
+
+        if self._has_turn:
+            yield
+            return
+        # Not $TMPDIR, which differs between a user's shell and cron.
+        folder = Path("/tmp") if Path("/tmp").is_dir() else Path(tempfile.gettempdir())
+        kind = self.adapter.kind
+        name = f"tuner-{kind.id if kind.software else f'{kind.vendor_id:x}-{kind.device_id:x}'}-{self.adapter.card}"
+        lock = FileLock(folder / f"{name}.lock", mode=0o666)
+        try:
+            lock.acquire(blocking=False)
+        except Timeout:
+            notify(f"waiting for another tuner to finish with {kind.name}")
+            lock.acquire()
+        try:
+            self._has_turn = True
+            self._tell("keep_awake", True)
+            yield
+        finally:
+            self._has_turn = False
+            self._slots.clear()
+            if self._process:
+                self._tell("keep_awake", False)
+            lock.release()
+
+    def _tell(self, name: str, *arguments: object) -> None:
+        """A request whose effect a restart brings back, so that it survives the process's death."""
+        try:
+            self._call(name, *arguments, work_s=_START_TIMEOUT_S)
+        except DeviceFault:
+            self._ready()
+
+    def load(self, slot: Slot, contents: Contents) -> None:
+        if slot == "data":
+            self._slots.clear()
+        self._ready()
+        self._slots[slot] = contents
+        self._tell("load", slot, contents)
+
+    def compile(self, plans: Sequence[Plan]) -> None:
+        """Starts compiling in threads and returns."""
+        self._tell("compile", plans)
+
+    def probe(self, plan: Plan, limit_us: float, *, check: bool = True) -> Probe:
+        probe: Probe = self._call("probe", plan, limit_us, check)
+        return probe
+
+    def verify(self, plans: Sequence[Plan], slot: Slot, work_s: float = 0.0) -> list[Comparison]:
+        comparisons: list[Comparison] = self._call("verify", plans, slot, work_s=work_s)
+        return comparisons
+
+    def time(self, batches: Sequence[tuple[Plan, int, float]]) -> list[float]:
+        work_s = 10 * sum(repeats * estimate_us for _, repeats, estimate_us in batches) / 1e6
+        times_us: list[float] = self._call("time", batches, work_s=work_s)
+        return times_us
+
+    def output(self, plan: Plan) -> bytes:
+        data: bytes = self._call("output", plan)
+        return data
+
+    def _stop(self) -> None:
+        if self._process:
+            self._process.close()
+        self._process = None
+
+    def close(self) -> None:
+        self._stop()
+        self._slots.clear()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()

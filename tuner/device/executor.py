@@ -1,0 +1,148 @@
+"""The requests that the device process serves."""
+
+import math
+from collections.abc import Collection, Sequence
+from concurrent.futures import wait
+from dataclasses import dataclass, replace
+from pickle import PickleBuffer
+
+from tuner.device.adapter import OPENGL, Adapter, matching
+from tuner.device.checker import Checker
+from tuner.device.clock import Clock
+from tuner.device.discovery import discover
+from tuner.device.gpu import Dispatch, Gpu, Range
+from tuner.device.heater import Heater
+from tuner.device.messages import Comparison, Contents, Probe, Slot
+from tuner.errors import TunerError
+from tuner.kernel.plan import Plan
+
+# Work goes to the queue in parts of this length, so that encoding overlaps it and no watchdog fires.
+SUBMIT_US = 3e3
+# A Plan's first run covers this share of each grid, to learn whether the whole is safe to submit.
+PILOT_SHARE = 64
+# A GPU may run this many workgroups at once, in the time of one.
+CONCURRENT_GROUPS = 2048
+KEPT_PIPELINES = 512
+
+
+@dataclass(frozen=True)
+class _Loaded:
+    buffers: dict[str, Range]
+    checker: Checker | None
+
+
+def list_adapters() -> list[Adapter]:
+    return [adapter for adapter, _ in discover(opengl=True)]
+
+
+class Executor:
+    def __init__(self, text: str | None, card: int | None, without: Collection[str]) -> None:
+        found = discover(opengl=OPENGL.casefold() in (text or "").casefold())
+        chosen = [a for a in matching([adapter for adapter, _ in found], text) if card in (None, a.card)]
+        if not chosen:
+            raise TunerError(f"there is no card {card} of {text}")
+        handle = next(handle for adapter, handle in found if adapter is chosen[0])
+        self.adapter = replace(chosen[0], features=tuple(f for f in chosen[0].features if f not in without))
+        self._gpu = Gpu(self.adapter, handle)
+        self.clock = Clock(self._gpu, "timestamp-query" in self.adapter.features)
+        self.heater = Heater(self._gpu)
+        self._slots: dict[Slot, _Loaded] = {}
+        self._scratch: dict[tuple[str, int], Range] = {}
+
+    def keep_awake(self, on: bool) -> None:
+        self.heater.switch(on and not self.adapter.kind.software)
+
+    def load(self, slot: Slot, contents: Contents) -> None:
+        """Fills a slot. New `data` starts a new case."""
+        self._gpu.forget_bindings()
+        self._slots.pop(slot, None)
+        if slot == "data":
+            self._slots.clear()
+            self._scratch.clear()
+            self._gpu.forget_pipelines(keep=KEPT_PIPELINES)
+        buffers = {name: self._gpu.upload(data) for name, data in contents.inputs.items()}
+        buffers |= {name: self._gpu.buffer(size) for name, size in contents.outputs.items()}
+        output = buffers[next(iter(contents.outputs))]
+        checker = contents.expectation and Checker(self._gpu, output, contents.expectation)
+        self._slots[slot] = _Loaded(buffers, checker)
+        self.clock.submit()
+
+    def compile(self, plans: Sequence[Plan]) -> None:
+        for step in (step for plan in plans for step in plan.passes):
+            self._gpu.compile(step)
+
+    def _buffers(self, plan: Plan, slot: Slot) -> dict[str, Range]:
+        buffers = dict(self._slots[slot].buffers)
+        for name, size_bytes in plan.scratch.items():
+            key = (name, size_bytes.bit_length())
+            if key not in self._scratch or self._scratch[key][1] < size_bytes:
+                most = self.adapter.limits["maxBufferSize"] // 16 * 16
+                self._scratch[key] = self._gpu.buffer(min(most, 1 << key[1]))
+            buffers[name] = self._scratch[key][0], size_bytes
+        return buffers
+
+    def _dispatches(self, plan: Plan, slot: Slot) -> list[Dispatch]:
+        pipelines = [self._gpu.compile(step) for step in plan.passes]
+        self.heater.until(lambda seconds: not wait(pipelines, seconds).not_done)
+        buffers = self._buffers(plan, slot)
+        return [self._gpu.bind(step, buffers) for step in plan.passes]
+
+    def _poisoned(self, plan: Plan, slot: Slot) -> list[Dispatch]:
+        dispatches, buffers = self._dispatches(plan, slot), self._buffers(plan, slot)
+        for name in (*plan.outputs, *plan.scratch):
+            self._gpu.poison(self.clock.encoder, buffers[name])
+        return dispatches
+
+    def _projected_us(self, plan: Plan) -> float:
+        """A low estimate of the Plan's time, from a part of each grid."""
+        factors = []
+        for pipeline, group, grid in self._dispatches(plan, "data"):
+            longest = grid.index(max(grid))
+            x, y, z = (-(-size // PILOT_SHARE) if axis == longest else size for axis, size in enumerate(grid))
+            self.clock.span([(pipeline, group, (x, y, z))])
+            factors.append(max(1, math.prod(grid) / max(x * y * z, CONCURRENT_GROUPS)))
+        return sum(time_us * factor for time_us, factor in zip(self.clock.read(), factors, strict=True))
+
+    def probe(self, plan: Plan, limit_us: float, check: bool) -> Probe:
+        """Runs the Plan once on poisoned outputs, timed, and compares the output if `check` is set."""
+        # Some drivers finish compiling at the first dispatch, so one slow pilot proves nothing.
+        if self._projected_us(plan) > limit_us and (projected_us := self._projected_us(plan)) > limit_us:
+            return Probe(projected_us, None)
+        self.clock.span(self._poisoned(plan, "data"))
+        checker = self._slots["data"].checker if check else None
+        if checker is None:
+            return Probe(self.clock.read()[0], Comparison(0.0))
+        checker.record(self.clock.encoder, 0)
+        return Probe(self.clock.read()[0], checker.read(1)[0])
+
+    def verify(self, plans: Sequence[Plan], slot: Slot) -> list[Comparison]:
+        checker = self._slots[slot].checker
+        assert checker is not None
+        for number, plan in enumerate(plans):
+            dispatches = self._poisoned(plan, slot)
+            self._gpu.record(self.clock.encoder, dispatches)
+            checker.record(self.clock.encoder, number)
+            self.clock.submit()
+        return checker.read(len(plans))
+
+    def time(self, batches: Sequence[tuple[Plan, int, float]]) -> list[float]:
+        """The time of one repeat for each (Plan, repeats, estimated time of one repeat)."""
+        plans = {plan.id: plan for plan, _, _ in batches}
+        dispatches = {plan_id: self._dispatches(plan, "data") for plan_id, plan in plans.items()}
+        self.heater.wake()
+        pending_us = 0.0
+        for plan, repeats, estimate_us in batches:
+            self.clock.span(dispatches[plan.id], repeats, estimate_us)
+            pending_us += repeats * estimate_us
+            if pending_us > SUBMIT_US:
+                self.clock.submit()
+                pending_us = 0.0
+        return self.clock.read()
+
+    def output(self, plan: Plan) -> PickleBuffer:
+        """Runs the Plan on poisoned outputs and reads the whole output back."""
+        dispatches = self._poisoned(plan, "data")
+        self._gpu.record(self.clock.encoder, dispatches)
+        self.clock.submit()
+        buffer, _ = self._slots["data"].buffers[next(iter(plan.outputs))]
+        return PickleBuffer(self._gpu.queue.read_buffer(buffer))

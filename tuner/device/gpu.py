@@ -1,0 +1,132 @@
+"""Buffers, pipelines and dispatches on one wgpu device. Runs in the device process."""
+
+import os
+import struct
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import cached_property
+from typing import Any
+
+import wgpu
+
+from tuner.device.adapter import Adapter
+from tuner.device.discovery import FEATURES
+from tuner.device.messages import POISON, Bytes, CompileError
+from tuner.kernel.plan import Binding, Grid, Pass, padded
+
+USAGE = wgpu.BufferUsage
+_STORAGE = USAGE.STORAGE | USAGE.COPY_SRC | USAGE.COPY_DST
+_POISON_BYTES = 8 << 20
+
+Dispatch = tuple[Any, Any, Grid]
+"""A pipeline, its bind group and its grid."""
+Range = tuple[Any, int]
+"""A buffer, and how many of its bytes are bound."""
+
+
+class Gpu:
+    def __init__(self, adapter: Adapter, handle: Any) -> None:
+        features = [native for name, native in FEATURES.items() if name in adapter.features]
+        self.device = handle.request_device_sync(required_features=features)
+        self.queue = self.device.queue
+        self._compilers = ThreadPoolExecutor(os.cpu_count())
+        self._pipelines: dict[object, Future[Any]] = {}
+        self._groups: dict[object, Any] = {}
+        self._layouts: dict[object, tuple[Any, Any]] = {}
+
+    def buffer(self, size_bytes: int) -> Range:
+        return self.device.create_buffer(size=size_bytes, usage=_STORAGE), size_bytes
+
+    def upload(self, data: Bytes) -> Range:
+        """A buffer that holds `data`, padded with poison."""
+        view = memoryview(data)
+        buffer, size_bytes = self.buffer(padded(view.nbytes))
+        whole = view.nbytes // 16 * 16
+        if whole:
+            self.queue.write_buffer(buffer, 0, view[:whole])
+        if whole < size_bytes:
+            tail = bytes(view[whole:])
+            self.queue.write_buffer(buffer, whole, tail + (struct.pack("<I", POISON) * 4)[len(tail) :])
+        return buffer, size_bytes
+
+    @cached_property
+    def _poison(self) -> Any:
+        return self.upload(struct.pack("<I", POISON) * (_POISON_BYTES // 4))[0]
+
+    def poison(self, encoder: Any, target: Range) -> None:
+        buffer, size_bytes = target
+        for start in range(0, size_bytes, _POISON_BYTES):
+            encoder.copy_buffer_to_buffer(
+                self._poison, 0, buffer, start, min(_POISON_BYTES, size_bytes - start)
+            )
+
+    def compile(self, step: Pass) -> Future[Any]:
+        """Starts compiling in a thread, once for each distinct shader."""
+        key = (step.shader_id, tuple(step.constants.items()))
+        if key not in self._pipelines:
+            self._pipelines[key] = self._compilers.submit(
+                self._pipeline, step, self._layout(step.bindings)[1]
+            )
+        return self._pipelines[key]
+
+    def _pipeline(self, step: Pass, layout: Any) -> Any:
+        try:
+            module = self.device.create_shader_module(code=step.wgsl)
+            stage = {"module": module, "entry_point": "main", "constants": dict(step.constants)}
+            return self.device.create_compute_pipeline(layout=layout, compute=stage)
+        except (wgpu.GPUError, wgpu.GPUPipelineError) as error:
+            raise CompileError(error.message.strip()) from None
+
+    def _layout(self, bindings: Sequence[Binding]) -> tuple[Any, Any]:
+        key = tuple((binding.index, binding.access) for binding in bindings)
+        if key not in self._layouts:
+            kinds = {"read": "read-only-storage", "read_write": "storage"}
+            group = self.device.create_bind_group_layout(
+                entries=[
+                    {
+                        "binding": index,
+                        "visibility": wgpu.ShaderStage.COMPUTE,
+                        "buffer": {"type": kinds[access]},
+                    }
+                    for index, access in key
+                ]
+            )
+            self._layouts[key] = group, self.device.create_pipeline_layout(bind_group_layouts=[group])
+        return self._layouts[key]
+
+    def bind(self, step: Pass, buffers: Mapping[str, Range]) -> Dispatch:
+        ranges = [buffers[binding.buffer] for binding in step.bindings]
+        key = (step.bindings, *ranges)
+        if key not in self._groups:
+            entries = [
+                {"binding": binding.index, "resource": {"buffer": buffer, "offset": 0, "size": size_bytes}}
+                for binding, (buffer, size_bytes) in zip(step.bindings, ranges, strict=True)
+            ]
+            layout = self._layout(step.bindings)[0]
+            self._groups[key] = self.device.create_bind_group(layout=layout, entries=entries)
+        return self.compile(step).result(), self._groups[key], step.grid
+
+    def record(
+        self, encoder: Any, dispatches: Sequence[Dispatch], repeats: int = 1, stamps: Any = None
+    ) -> None:
+        """One compute pass that runs `dispatches` in order, `repeats` times."""
+        compute = encoder.begin_compute_pass(timestamp_writes=stamps)
+        for repeat in range(repeats):
+            for pipeline, group, grid in dispatches:
+                if repeat == 0 or len(dispatches) > 1:
+                    compute.set_pipeline(pipeline)
+                    compute.set_bind_group(0, group)
+                compute.dispatch_workgroups(*grid)
+        compute.end()
+
+    def wait(self) -> None:
+        self.queue.on_submitted_work_done_sync()
+
+    def forget_bindings(self) -> None:
+        """Bind groups keep their buffers alive."""
+        self._groups.clear()
+
+    def forget_pipelines(self, keep: int) -> None:
+        """Drops all but the newest `keep`."""
+        for key in list(self._pipelines)[:-keep]:
+            self._pipelines.pop(key).cancel()

@@ -1,0 +1,96 @@
+"""Starts the device process and carries requests to it, with a time limit."""
+
+import contextlib
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+from pathlib import Path
+from typing import Any, Literal
+
+from tuner.errors import TunerError
+
+_PIPE_BYTES = 1 << 20
+_LOG_TAIL_BYTES = 1500
+
+
+class DeviceFault(TunerError):
+    """The device process died or did not answer. It is gone by the time this is raised."""
+
+    def __init__(self, status: Literal["crashed", "timeout"], message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class Process:
+    def __init__(self) -> None:
+        self._log = tempfile.TemporaryFile()  # noqa: SIM115
+        # The child must import this very package, however the parent found it.
+        start = "import sys; sys.path[:] = sys.argv[1:]; from tuner.device.child import main; main()"
+        self._child = subprocess.Popen(
+            [sys.executable, "-c", start, *filter(None, sys.path), str(Path(__file__).parents[2])],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=self._log,
+            # Ctrl-C is the parent's to handle. The child ends when its input closes.
+            start_new_session=True,
+        )
+        assert self._child.stdin is not None and self._child.stdout is not None
+        self._requests, self._replies = self._child.stdin, self._child.stdout
+        self._expired = False
+        if sys.platform == "linux":
+            import fcntl
+
+            # Tensors pass several times faster through large pipes. A user's quota may refuse them.
+            with contextlib.suppress(PermissionError):
+                for pipe in (self._requests, self._replies):
+                    fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
+
+    def send(self, name: str, *arguments: object) -> None:
+        # If the child is dead, `receive` says why.
+        with contextlib.suppress(BrokenPipeError):
+            pickle.dump((name, arguments), self._requests, protocol=5)
+            self._requests.flush()
+
+    def receive(self, timeout_s: float) -> Any:
+        timer = threading.Timer(timeout_s, self._expire)
+        timer.daemon = True
+        timer.start()
+        try:
+            reply = pickle.load(self._replies)
+        except (EOFError, pickle.UnpicklingError):
+            raise self._fault(timeout_s) from None
+        finally:
+            timer.cancel()
+        if isinstance(reply, Exception):
+            raise reply
+        return reply
+
+    def _expire(self) -> None:
+        self._expired = True
+        self._child.kill()
+
+    def _fault(self, timeout_s: float) -> DeviceFault:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._child.wait(timeout=1)
+        self._log.seek(max(0, os.fstat(self._log.fileno()).st_size - _LOG_TAIL_BYTES))
+        lines = self._log.read().decode(errors="replace").splitlines()
+        self.close()
+        if self._expired:
+            return DeviceFault("timeout", f"the device did not answer within {timeout_s:g} s")
+        status = self._child.wait()
+        cause = signal.strsignal(-status) if status < 0 else f"status {status}"
+        # Mesa's window-system code prints these on every start without a desktop.
+        tail = "\n".join(line for line in lines if "XDG_RUNTIME_DIR" not in line)
+        return DeviceFault("crashed", f"the device process ended ({cause})\n{tail}".strip())
+
+    def close(self) -> None:
+        self._child.kill()
+        # A driver can take a while to let go of the process, and nothing needs to wait for that.
+        threading.Thread(target=self._child.wait, daemon=True).start()
+        for stream in (self._requests, self._replies, self._log):
+            with contextlib.suppress(BrokenPipeError):
+                stream.close()

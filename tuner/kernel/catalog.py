@@ -1,0 +1,176 @@
+"""Loads kernel folders and matches cases to their kernels."""
+
+import importlib.util
+import sys
+import traceback
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from difflib import get_close_matches
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tuner import paths
+from tuner.errors import TunerError, Unsupported, UsageError
+from tuner.kernel.interface import Kernel
+from tuner.kernel.source import ENTRY_FILE, Source, location_of, read_source
+from tuner.spec.case import FLOAT_BYTES, Case, Entry, Shape, Tensor
+
+# Shaders index with u32, and the checker complements an index.
+MAX_ELEMENTS = 2**31 - 1
+
+
+@dataclass(frozen=True)
+class Loaded:
+    """A kernel, and the folder that it came from."""
+
+    kernel: Kernel
+    folder: Path
+    source: Source
+
+
+@contextmanager
+def blamed(folder: Path) -> Iterator[None]:
+    """Turns an exception in a kernel's code or templates into a message that names the line."""
+    try:
+        yield
+    except (TunerError, MemoryError):
+        raise
+    except Exception as error:
+        frames = [
+            f for f in traceback.extract_tb(error.__traceback__) if Path(f.filename).is_relative_to(folder)
+        ]
+        place = f"{frames[-1].filename}, line {frames[-1].lineno}" if frames else str(folder)
+        raise UsageError(f"{place}: {type(error).__name__}: {error}") from error
+
+
+def _load_folder(folder: Path) -> dict[str, Loaded]:
+    source = read_source(location_of(folder))
+    if source is None:
+        raise UsageError(f"{folder} is not a kernel folder: it has no readable {ENTRY_FILE}")
+    # A package of its own for each version, so that relative imports work and an edit is seen.
+    name = f"tuner_kernel_{source.whole}"
+    for stale in [module for module in sys.modules if module.startswith(name)]:
+        del sys.modules[stale]
+    spec = importlib.util.spec_from_file_location(
+        name, folder / ENTRY_FILE, submodule_search_locations=[str(folder)]
+    )
+    assert spec is not None
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    with blamed(folder):
+        # Not through the bytecode cache, which misses an edit within a second that keeps the size.
+        exec(compile((folder / ENTRY_FILE).read_bytes(), folder / ENTRY_FILE, "exec"), vars(module))
+    kernels = getattr(module, "KERNELS", None)
+    if (
+        not isinstance(kernels, list | tuple)
+        or not kernels
+        or not all(isinstance(k, Kernel) for k in kernels)
+    ):
+        raise UsageError(f"{folder / ENTRY_FILE} must set KERNELS to a list of kernels")
+    return {kernel.op: Loaded(kernel, folder, source) for kernel in kernels}
+
+
+@cache
+def _built_in() -> Mapping[str, Loaded]:
+    folders = sorted(path.parent for path in paths.KERNELS.glob(f"*/{ENTRY_FILE}"))
+    return {op: loaded for folder in folders for op, loaded in _load_folder(folder).items()}
+
+
+def _near(name: str, known: Sequence[str]) -> str:
+    close = get_close_matches(name, known, n=1) or [k for k in known if k.casefold() == name.casefold()]
+    return f"did you mean {close[0]}?" if close else f"known: {', '.join(known) or 'none'}"
+
+
+def _shape_by_reference(loaded: Loaded, case: Case) -> Shape:
+    ones = {name: np.broadcast_to(1.0, tensor.shape) for name, tensor in case.inputs.items()}
+    with blamed(loaded.folder):
+        return np.shape(loaded.kernel.reference(case, ones))
+
+
+class Catalog:
+    """The built-in kernels, overridden op by op by those in `folders`."""
+
+    def __init__(self, folders: Sequence[Path] = ()) -> None:
+        self.ops = dict(_built_in())
+        for folder in folders:
+            self.ops |= _load_folder(folder.expanduser().resolve())
+
+    def find(self, op: str) -> Loaded:
+        """The kernel of an op that the user typed."""
+        for name, loaded in self.ops.items():
+            if name.casefold() == op.casefold():
+                return loaded
+        raise UsageError(f"there is no kernel for the op {op}; {_near(op, sorted(self.ops))}")
+
+    def call(self, op: str, inputs: Mapping[str, Tensor], attrs: Mapping[str, Any]) -> Case:
+        """The case that calls `op` on these inputs."""
+        kernel = self.find(op).kernel
+        try:
+            return self.checked(Case(kernel.op, inputs, {}, attrs))
+        except ValueError as error:
+            raise UsageError(f"{kernel.op}: {error}") from None
+
+    def bind(self, entry: Entry) -> Entry:
+        """The entry with its case checked, or with the reason why it is not supported."""
+        if entry.op not in self.ops:
+            return replace(entry, unsupported=f"there is no kernel for {entry.op}")
+        if entry.unsupported:
+            return entry
+        try:
+            case = self.checked(entry.case)
+        except Unsupported as error:
+            return replace(entry, unsupported=str(error))
+        except ValueError as error:
+            raise UsageError(f"{entry.path}: case {entry.name!r}: {error}") from None
+        return replace(entry, case=case, unsupported=None if case.output.count else "the output is empty")
+
+    def why_not(self, case: Case) -> str | None:
+        """Why a case cannot be tuned, where it cannot."""
+        try:
+            return None if self.checked(case).output.count else "the output is empty"
+        except (Unsupported, ValueError) as error:
+            return str(error)
+
+    def checked(self, case: Case) -> Case:
+        """The case with host inputs as attributes and its output filled in. ValueError names a bad field."""
+        loaded = self.ops[case.op]
+        kernel, inputs, attrs = loaded.kernel, dict(case.inputs), dict(case.attrs)
+        for name in inputs.keys() & set(kernel.host_inputs):
+            tensor = inputs.pop(name)
+            if tensor.count and tensor.data.get("kind") != "values":
+                raise Unsupported(f"the input {name} must list its values")
+            attrs[name] = [int(v) if v == int(v) else v for v in tensor.data.get("values", ())]
+        for side, names, known in (
+            ("inputs", inputs, kernel.inputs),
+            ("outputs", case.outputs, (kernel.output,)),
+            ("attrs", attrs, attrs if kernel.attributes is None else kernel.attributes),
+        ):
+            for name in names:
+                if name not in known:
+                    raise ValueError(f"{side}.{name}: {case.op} has no such name; {_near(name, list(known))}")
+        for name in kernel.inputs:
+            if name not in inputs and name not in kernel.optional:
+                raise ValueError(f"inputs.{name}: missing")
+        inputs = {name: inputs[name] for name in kernel.inputs if name in inputs}
+        tensors = {**inputs, **case.outputs}
+        dtypes = list(dict.fromkeys(tensor.dtype for tensor in tensors.values()))
+        if len(dtypes) != 1 or dtypes[0] not in FLOAT_BYTES:
+            raise Unsupported(f"uses {' and '.join(dtypes)}; tensors must be all float32 or all float16")
+        try:
+            shape = kernel.output_shape({name: tensor.shape for name, tensor in inputs.items()}, attrs)
+        except ValueError as error:
+            raise ValueError(f"inputs or attrs: {error}") from None
+        stated = case.outputs.get(kernel.output)
+        if stated and shape is not None and stated.shape != shape:
+            raise ValueError(
+                f"outputs.{kernel.output}.shape: {case.op} gives {list(shape)}, not {list(stated.shape)}"
+            )
+        if shape is None:
+            shape = stated.shape if stated else _shape_by_reference(loaded, Case(case.op, inputs, {}, attrs))
+        checked = Case(case.op, inputs, {kernel.output: Tensor(shape, dtypes[0])}, attrs)
+        if any(tensor.count > MAX_ELEMENTS for tensor in checked.tensors.values()):
+            raise Unsupported(f"a tensor has more than {MAX_ELEMENTS:,} elements")
+        return checked

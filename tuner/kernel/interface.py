@@ -1,0 +1,74 @@
+"""What a kernel tells the tuner about one op."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from numpy.typing import NDArray
+
+from tuner.kernel.plan import Capabilities, Plan
+from tuner.spec.case import Case, Config, Shape, Value
+
+Array = NDArray[Any]
+Arrays = Mapping[str, Array]
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    """An output may be off by `absolute + relative * |expected|`.
+
+    The tuner adds the rounding to the output's dtype, unless both are zero, and lets subnormals flush.
+    """
+
+    absolute: float | Array = 0.0
+    """One bound, or one for each output element."""
+    relative: float = 0.0
+
+
+class Kernel(ABC):
+    """One op's shaders and reference. A folder's `kernel.py` lists its instances in `KERNELS`."""
+
+    op: str
+    inputs: tuple[str, ...]
+    output: str
+    tunables: Mapping[str, Sequence[Value]]
+    optional: tuple[str, ...] = ()
+    """Inputs that a case may leave out."""
+    attributes: tuple[str, ...] | None = ()
+    """The attributes that the op knows; None takes any."""
+    host_inputs: tuple[str, ...] = ()
+    """Attributes that may also come as an input with constant values, as `axes` does."""
+    bit_exact: bool = False
+    """The op only moves data: its reference gets the case's own dtype, and every bit must match."""
+
+    @abstractmethod
+    def output_shape(self, shapes: Mapping[str, Shape], attrs: Mapping[str, Any]) -> Shape | None:
+        """The shape that the op produces, or None to trust the spec. ValueError names a bad call."""
+
+    @abstractmethod
+    def plan(self, case: Case, config: Config) -> Plan:
+        """The Plan for a legal config."""
+
+    @abstractmethod
+    def reference(self, case: Case, inputs: Arrays) -> Array:
+        """The right output, from float64 inputs that it must not change."""
+
+    def tolerance(self, case: Case, inputs: Arrays, expected: Array) -> Tolerance:
+        return Tolerance()
+
+    def hard_inputs(self, case: Case, inputs: Arrays) -> Iterable[tuple[str, Arrays]]:
+        """Named replacements for some of the inputs, of the same shapes. A winner passes them all."""
+        return ()
+
+    def legal(self, case: Case, config: Config, capabilities: Capabilities) -> bool:
+        """Whether the config suits the case. The tuner checks its Plan's features and limits as well."""
+        return True
+
+    def default(self, case: Case) -> Config:
+        """The config that an untuned runtime would ship. It must be legal and portable."""
+        return {name: values[0] for name, values in self.tunables.items()}
+
+    def geometry(self, case: Case) -> Sequence[int]:
+        """The sizes that decide which config is fast. Cases are near when these are in small ratios."""
+        return (case.size_bytes,)

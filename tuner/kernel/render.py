@@ -1,0 +1,28 @@
+"""Jinja templates that produce WGSL."""
+
+import re
+from pathlib import Path
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+
+
+class Templates:
+    """The `.wgsl.jinja` files beside a Python file. They may import `tuner.wgsl.jinja`.
+
+    >>> Templates(__file__).render("copy.wgsl.jinja", count=1024)
+    """
+
+    def __init__(self, beside: str | Path) -> None:
+        folders = [Path(beside).parent, Path(__file__).parent]
+        self._environment = Environment(
+            loader=FileSystemLoader(folders, encoding="utf-8-sig"),
+            undefined=StrictUndefined,
+            trim_blocks=True,
+            lstrip_blocks=True,
+            auto_reload=False,
+            finalize=lambda value: str(value).lower() if isinstance(value, bool) else value,
+        )
+
+    def render(self, name: str, /, **values: object) -> str:
+        text = self._environment.get_template(name).render(values)
+        return re.sub(r"\n\n\n+", "\n\n", text).strip() + "\n"

@@ -1,0 +1,87 @@
+"""Fingerprints of a kernel folder, from its text alone: the query layer runs no kernel's code."""
+
+import ast
+import hashlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+
+from tuner import paths
+from tuner.hashing import content_id
+
+ENTRY_FILE = "kernel.py"
+_BUILT_IN = "built-in:"
+
+
+@dataclass(frozen=True)
+class Source:
+    location: str
+    """A path, or `built-in:NAME`, which means the same on every machine."""
+    python: str
+    """Changes with the Python code, but not with its comments, docstrings, layout or `tunables`."""
+    whole: str
+    """Changes with the shaders too."""
+
+
+def location_of(folder: Path) -> str:
+    return _BUILT_IN + folder.name if folder.parent == paths.KERNELS else str(folder)
+
+
+def read_source(location: str) -> Source | None:
+    """None where this machine does not have the folder."""
+    folder = (
+        paths.KERNELS / location.removeprefix(_BUILT_IN) if location.startswith(_BUILT_IN) else Path(location)
+    )
+    try:
+        if not (folder / ENTRY_FILE).is_file():
+            return None
+        python = {name: _code_id(data) for name, data in _files(folder, (".py",))}
+        shaders = {
+            name: content_id(data.decode("utf-8-sig", "replace").splitlines())
+            for name, data in _files(folder, (".wgsl", ".jinja"))
+        }
+    except OSError:
+        return None
+    return Source(location, content_id(python), content_id([python, shaders]))
+
+
+def _files(folder: Path, suffixes: tuple[str, ...], prefix: str = "") -> Iterator[tuple[str, bytes]]:
+    for path in folder.iterdir():
+        if path.is_dir():
+            if not (path.name.startswith(".") or path.is_symlink() or (path / "pyvenv.cfg").exists()):
+                yield from _files(path, suffixes, f"{prefix}{path.name}/")
+        elif path.suffix in suffixes and not path.name.startswith("."):
+            yield prefix + path.name, path.read_bytes()
+
+
+@lru_cache(maxsize=256)
+def _code_id(code: bytes) -> str:
+    try:
+        text = repr(_essence(ast.parse(code))).encode()
+    except (SyntaxError, ValueError):
+        text = code
+    return hashlib.sha256(text).hexdigest()
+
+
+def _essence(node: object) -> object:
+    """A syntax tree as nested lists. Empty fields are left out, as Python versions differ in them."""
+    if isinstance(node, list):
+        return [_essence(item) for item in node if not _ignored(item)]
+    if not isinstance(node, ast.AST):
+        return node
+    fields = (value for _, value in ast.iter_fields(node) if value is not None and value != [])
+    return [type(node).__name__, *map(_essence, fields)]
+
+
+def _ignored(node: object) -> bool:
+    match node:
+        case ast.Expr(value=ast.Constant()):
+            return True
+        case (
+            ast.keyword(arg=str(name))
+            | ast.Assign(targets=[ast.Name(id=name) | ast.Attribute(attr=name)])
+            | ast.AnnAssign(target=ast.Name(id=name))
+        ):
+            return name.lower() == "tunables"
+    return False

@@ -1,0 +1,121 @@
+"""The configs that a study may try, and their Plans."""
+
+import itertools
+import math
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+
+from tuner.errors import UsageError
+from tuner.hashing import canonical_json
+from tuner.kernel.catalog import Loaded, blamed
+from tuner.kernel.plan import Capabilities, Plan
+from tuner.spec.case import Case, Config, Entry, Value
+
+Knobs = Mapping[str, Sequence[Value]]
+MAX_CONFIGS = 1_000_000
+
+
+def config_key(config: Config) -> str:
+    return canonical_json(dict(config))
+
+
+def _typed(name: str, value: Value, own: Sequence[Value]) -> Value:
+    """`value` as the kernel spells it. Only numbers and the kernel's own words reach a shader."""
+    for known in own:
+        if str(value).strip().casefold() == str(known).casefold() or (
+            isinstance(known, bool) and value == known
+        ):
+            return known
+    if all(isinstance(known, int | float) and not isinstance(known, bool) for known in own):
+        whole = all(isinstance(known, int) for known in own)
+        positive = all(float(known) > 0 for known in own)
+        try:
+            number = float(value)
+        except ValueError:
+            number = math.nan
+        if abs(number) < 2**31 and (number.is_integer() or not whole) and (number > 0 or not positive):
+            return int(number) if whole else number
+        expected = f"{'positive ' if positive else ''}{'whole ' if whole else ''}numbers"
+    else:
+        expected = ", ".join(map(str, own))
+    raise ValueError(f"{name} cannot be {value!r}; it takes {expected}")
+
+
+def knobs_for(loaded: Loaded, entry: Entry, overrides: Knobs, notify: Callable[[str], None]) -> Knobs:
+    """The kernel's tunables, overridden by the spec's and then by `--set`."""
+    own = loaded.kernel.tunables
+    names = {name.casefold(): name for name in own}
+    knobs = dict(own)
+    for origin, given in ((f"{entry.path}: case {entry.name!r}", entry.knobs), ("--set", overrides)):
+        for spelled, values in given.items():
+            name = names.get(spelled.casefold())
+            if name is None and given is overrides:
+                raise UsageError(f"--set: {entry.op} has no knob {spelled}; it has {', '.join(own)}")
+            if name is None:
+                notify(f"{entry.op}: ignoring the spec's knob {spelled}, which the kernel lacks")
+                continue
+            try:
+                knobs[name] = tuple(dict.fromkeys(_typed(name, value, own[name]) for value in values))
+            except ValueError as error:
+                raise UsageError(f"{origin}: {error}") from None
+    if (count := math.prod(map(len, knobs.values()))) > MAX_CONFIGS:
+        raise UsageError(f"{entry.label}: the space has {count:,} configs; the limit is {MAX_CONFIGS:,}")
+    return knobs
+
+
+class Space:
+    """One kernel on one case, within what an adapter and a limits profile allow."""
+
+    def __init__(
+        self, loaded: Loaded, case: Case, capabilities: Capabilities, knobs: Knobs | None = None
+    ) -> None:
+        self.loaded, self.case, self.capabilities = loaded, case, capabilities
+        self.knobs = knobs or loaded.kernel.tunables
+        self._plans: dict[str, Plan | None] = {}
+
+    @cached_property
+    def default(self) -> Config:
+        with blamed(self.loaded.folder):
+            return self.loaded.kernel.default(self.case)
+
+    @cached_property
+    def configs(self) -> list[Config]:
+        """Those that the kernel calls legal. `plan` may still refuse one, for its features or limits."""
+        every = (
+            dict(zip(self.knobs, values, strict=True)) for values in itertools.product(*self.knobs.values())
+        )
+        with blamed(self.loaded.folder):
+            return [
+                config for config in every if self.loaded.kernel.legal(self.case, config, self.capabilities)
+            ]
+
+    def plan(self, config: Config) -> Plan | None:
+        """The Plan of any config, even one from the database or another case, or None if it is illegal."""
+        key = config_key(config)
+        if key not in self._plans:
+            plan = self._render(config)
+            self._plans[key] = (
+                None if plan is None or self.capabilities.lacks(plan.features, plan.limits) else plan
+            )
+        return self._plans[key]
+
+    def refusal(self) -> str | None:
+        """Why even the default config cannot run, where it cannot."""
+        plan = self._render(self.default)
+        half = ["shader-f16"] if self.case.dtype == "float16" else []
+        if plan is None:
+            return self.capabilities.lacks(half, {})
+        return self.capabilities.lacks([*half, *plan.features], plan.limits)
+
+    def _render(self, config: Config) -> Plan | None:
+        kernel = self.loaded.kernel
+        if config.keys() != kernel.tunables.keys():
+            return None
+        try:
+            typed = {name: _typed(name, config[name], own) for name, own in kernel.tunables.items()}
+        except ValueError:
+            return None
+        with blamed(self.loaded.folder):
+            return (
+                kernel.plan(self.case, typed) if kernel.legal(self.case, typed, self.capabilities) else None
+            )

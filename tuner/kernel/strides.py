@@ -1,0 +1,49 @@
+"""Index arithmetic that kernels share."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+# Elements in one access of each variant. vec8 is a 16-byte access to f16.
+VARIANT_WIDTHS = {"scalar": 1, "vec4": 4, "vec8": 8}
+
+
+class Dim(NamedTuple):
+    size: int
+    stride: int
+
+
+def ceil_div(value: int, divisor: int) -> int:
+    return -(-value // divisor)
+
+
+def dense(shape: Sequence[int]) -> list[Dim]:
+    """The dims of a row-major tensor."""
+    dims, stride = [], 1
+    for size in reversed(shape):
+        dims.append(Dim(size, stride))
+        stride *= size
+    return dims[::-1]
+
+
+def collapse(dims: Iterable[Dim]) -> list[Dim]:
+    """The same walk through memory with the fewest dims."""
+    merged: list[Dim] = []
+    for dim in dims:
+        if dim.size == 1:
+            continue
+        if merged and merged[-1].stride == dim.size * dim.stride:
+            merged[-1] = Dim(merged[-1].size * dim.size, dim.stride)
+        else:
+            merged.append(dim)
+    return merged
+
+
+def in_vectors(dims: Sequence[Dim], width: int) -> list[Dim] | None:
+    """The walk in units of `width` adjacent elements, or None if it does not keep them together."""
+    if width == 1:
+        return list(dims)
+    if not dims or dims[-1].stride != 1 or dims[-1].size % width:
+        return None
+    if any(dim.stride % width for dim in dims[:-1]):
+        return None
+    return [Dim(size, stride // width) for size, stride in dims[:-1]] + [Dim(dims[-1].size // width, 1)]

@@ -1,0 +1,1 @@
+"""The study: proposing, verifying, timing and choosing configs."""
