@@ -7,6 +7,7 @@ import optuna
 from optuna.trial import TrialState
 
 from tuner.search.sampler import POSITION, LegalSampler
+from tuner.search.surrogate import knob_names
 from tuner.spec.case import Config, Value
 
 # Configs to ask for at a time in a large space: enough to compile in parallel, few enough to learn often.
@@ -24,14 +25,18 @@ class Proposals:
     """
 
     def __init__(self, configs: Sequence[Config], *, starts: Sequence[Config] = (), seed: int = 0) -> None:
-        distinct = {_key(config): config for config in configs}
+        self._names = knob_names(configs)
+        distinct = {self._key(config): config for config in configs}
         self._configs = list(distinct.values())
         self._positions = {key: position for position, key in enumerate(distinct)}
-        self._starts = [self._positions[key] for key in map(_key, starts) if key in distinct]
+        self._starts = [self._positions[key] for key in map(self._key, starts) if key in distinct]
         self._trials: dict[int, optuna.Trial] = {}
         self._told: set[int] = set()
+        # Optuna announces each new study. The level is global, so a caller's own choice is put back.
+        verbosity = optuna.logging.get_verbosity()
         optuna.logging.set_verbosity(optuna.logging.WARNING)
         self.study = optuna.create_study(direction="minimize", sampler=LegalSampler(self._configs, seed=seed))
+        optuna.logging.set_verbosity(verbosity)
 
     def ask(self, count: int) -> list[Config]:
         """Up to `count` configs that were neither asked nor told before."""
@@ -50,7 +55,7 @@ class Proposals:
 
         Stored trials may repeat a config or lie outside today's space: such a result is passed over.
         """
-        position = self._positions.get(_key(config))
+        position = self._positions.get(self._key(config))
         if position is None or position in self._told:
             return
         if position not in self._trials:
@@ -66,6 +71,6 @@ class Proposals:
         self._trials[position] = trial
         return position
 
-
-def _key(config: Config) -> frozenset[tuple[str, Value]]:
-    return frozenset(config.items())
+    def _key(self, config: Config) -> tuple[Value | None, ...]:
+        # The length tells apart a config that has a further knob, as one from an older kernel may.
+        return (len(config), *map(config.get, self._names))
