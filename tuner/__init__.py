@@ -1,0 +1,29 @@
+"""Autotuning for WebGPU compute kernels.
+
+>>> from tuner import Tuner
+>>> with Tuner() as tuner:
+...     tuner.study("clip-f16-8m")
+...     tuner.best(adapter="NVIDIA")[0].config
+"""
+
+from typing import TYPE_CHECKING
+
+from tuner.errors import TunerError as TunerError
+from tuner.lazy import lazy_exports
+from tuner.version import VERSION
+
+if TYPE_CHECKING:
+    from tuner.api import Tuner as Tuner
+    from tuner.search.options import Observer as Observer
+    from tuner.store.results import Result as Result
+    from tuner.store.results import StudyResult as StudyResult
+    from tuner.store.results import Trial as Trial
+
+__version__ = VERSION
+__getattr__ = lazy_exports(
+    {
+        "tuner.api": ("Tuner",),
+        "tuner.search.options": ("Observer",),
+        "tuner.store.results": ("Result", "StudyResult", "Trial"),
+    }
+)

@@ -15,3 +15,7 @@ class UsageError(TunerError):
 
 class Unsupported(TunerError):
     """A valid case that this kernel or adapter cannot run."""
+
+
+class DatabaseError(TunerError):
+    """The database cannot be used, so no further case is worth starting."""

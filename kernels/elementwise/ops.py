@@ -69,7 +69,7 @@ OPS = [
     Op(
         "Clip", clip, inputs=("input", "min", "max"), output="output", hard_scalars=(("min", 4), ("max", 0.5))
     ),
-    Op("Exp", np.exp, like_exp(), overflows=True),
+    Op("Exp", np.exp, like_exp()),
     Op("Sigmoid", lambda x: 1 / (1 + np.exp(-x)), like_exp(more_ulps=4, absolute=2.0**-125)),
     Op("Sqrt", np.sqrt, within(ulps=4.5)),
     Op("Log", np.log, within(2.0**-21, ulps=3)),

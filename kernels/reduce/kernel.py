@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping
+from functools import lru_cache, partial
 from typing import Any
 
 from tuner.kernel import (
@@ -17,17 +18,46 @@ from tuner.kernel import (
     grid_for,
     make_pass,
 )
-from tuner.spec.case import Case, Config, Shape
+from tuner.spec.case import FLOAT_BYTES, Case, Config, Shape, Value
 
-from .layout import Share, Walk, share, walk
+from .layout import Share, Walk, merging, share, walk
 from .ops import OPS, SOFTMAX, Axes, Op
 from .rows import planted
 
 TEMPLATES = Templates(__file__)
 # The tolerances hold for running sums of up to this many loads a thread.
 MAX_ITEMS = 512
-# Partial results that one thread of the second pass takes, where there are enough threads.
-MERGE_ITEMS = 4
+MERGE_MAX_THREADS = 256
+MIN_RUN_BYTES = 64
+MIN_READ_PER_PARTIAL = 64
+
+
+@lru_cache(maxsize=1024)
+def _pass(
+    op: Op,
+    route: Walk,
+    part: Share,
+    source: str,
+    sink: str,
+    *,
+    names: tuple[str, str],
+    subgroups: bool,
+    **values: object,
+) -> Pass:
+    grid = grid_for(part.tiles * part.splits)
+    wgsl = TEMPLATES.render(
+        "reduce.wgsl.jinja",
+        op=op.name,
+        neutral=op.neutral,
+        walk=route,
+        part=part,
+        source=source,
+        sink=sink,
+        subgroups=subgroups and part.slots == 1 < part.lanes,
+        grid=grid,
+        **values,
+    )
+    return make_pass(wgsl, grid, buffers=dict(zip("xy", names, strict=True)))
 
 
 def _axis(axis: object, rank: int) -> int:
@@ -55,8 +85,8 @@ class Reduce(Kernel):
             "WORKGROUP_SIZE": (64, 128, 256, 512, 1024),
             "VARIANT": ("scalar", "vec4", "vec8"),
             "REDUCER": ("tree", "subgroup"),
-            "ITEMS": (2, 4, 8, 16, 32, 64, 128, 256),
-            "COLUMNS": (1, 2, 4, 8, 16, 32, 64, 128),
+            "ITEMS": (4, 8, 16, 32, 64, 128, 256),
+            "COLUMNS": (1, 2, 4, 8, 16, 32, 64),
         }
 
     def axes(self, rank: int, attrs: Mapping[str, Any]) -> Axes:
@@ -76,45 +106,47 @@ class Reduce(Kernel):
         shape = case.inputs[self.inputs[0]].shape
         return shape, self.axes(len(shape), case.attrs)
 
-    def _layout(self, case: Case, config: Any) -> tuple[Walk, Share, Share | None] | None:
-        """The walk, the first pass's share of it, and that of the second pass if there is one."""
+    def _layout(self, case: Case, config: Any) -> tuple[Walk, Share] | None:
         route = walk(*self._call(case), VARIANT_WIDTHS[config["VARIANT"]])
         threads, columns = config["WORKGROUP_SIZE"], config["COLUMNS"]
         # Softmax cannot store part of a vector without racing the next row.
         if route is None or (route.ragged_row and self.normalises) or columns > threads:
             return None
-        first = share(route.units, route.length, threads=threads, items=config["ITEMS"], columns=columns)
-        if first.splits == 1:
-            return route, first, None
-        if self.normalises:
-            return route, first, first
-        items = max(MERGE_ITEMS, -(-first.splits // threads))
-        return route, first, share(route.units, first.splits, threads=threads, items=items)
+        return route, share(
+            route.units, route.length, threads=threads, items=config["ITEMS"], columns=columns
+        )
 
     def default(self, case: Case) -> Config:
-        config = {"WORKGROUP_SIZE": 256, "VARIANT": "vec4", "REDUCER": "tree", "ITEMS": 32, "COLUMNS": 1}
-        if self._layout(case, config) is None:
-            config["VARIANT"] = "scalar"
-        route = walk(*self._call(case), VARIANT_WIDTHS[str(config["VARIANT"])])
-        assert route is not None
-        if not route.row:
-            config["COLUMNS"] = min(16, 1 << (route.units - 1).bit_length())
-        return config  # type: ignore[return-value]
+        config: dict[str, Value] = {"WORKGROUP_SIZE": 256, "REDUCER": "tree", "ITEMS": 32, "COLUMNS": 1}
+        for variant in ("vec4", "scalar"):
+            if layout := self._layout(case, config | {"VARIANT": variant}):
+                columns = 1 if layout[0].row else min(16, 1 << (layout[0].units - 1).bit_length())
+                return config | {"VARIANT": variant, "COLUMNS": columns}
+        raise AssertionError("scalar loads suit every shape")
 
     def legal(self, case: Case, config: Any, capabilities: Capabilities) -> bool:
         if config["ITEMS"] > MAX_ITEMS or (config["VARIANT"] == "vec8" and case.dtype != "float16"):
             return False
         if (layout := self._layout(case, config)) is None:
             return False
-        route, first, second = layout
+        route, first = layout
         if config["COLUMNS"] >= 2 * (1 if route.row else route.units):
             return False
-        if config["REDUCER"] == "subgroup":
-            # Nothing maps threads to subgroups, so a workgroup must work on one result only.
-            return "subgroups" in capabilities.features and any(
-                s and s.slots == 1 < s.lanes for s in (first, second)
-            )
-        return True
+        # Nothing maps threads to subgroups, so their workgroup must work on one result only.
+        if config["REDUCER"] == "subgroup" and not (route.row and first.slots == 1 < first.lanes):
+            return False
+        return (
+            route.row
+            or first.splits == 1
+            or self._split_pays(case, route, first)
+            or config == self.default(case)
+        )
+
+    def _split_pays(self, case: Case, route: Walk, first: Share) -> bool:
+        """Column splits that read slivers of a cache line, or write much of what they read, never win."""
+        element_bytes = FLOAT_BYTES[case.dtype]
+        wide = first.slots == route.units or first.slots * route.width * element_bytes >= MIN_RUN_BYTES
+        return wide and first.span * element_bytes >= MIN_READ_PER_PARTIAL * 4 * self._op.state_floats
 
     def geometry(self, case: Case) -> tuple[int, ...]:
         route = walk(*self._call(case), 1)
@@ -125,34 +157,23 @@ class Reduce(Kernel):
     def plan(self, case: Case, config: Any) -> Plan:
         layout = self._layout(case, config)
         assert layout is not None
-        route, first, second = layout
+        route, first = layout
         shape, axes = self._call(case)
-        state_width = 1 if route.row else route.width
-
-        def step(part: Share, source: str, sink: str) -> Pass:
-            grid = grid_for(part.tiles * part.splits)
-            wgsl = TEMPLATES.render(
-                "reduce.wgsl.jinja",
-                op=self._op,
-                dtype=case.dtype,
-                elements=math.prod(shape[axis] for axis in axes),
-                walk=route,
-                part=part,
-                partials=first.splits,
-                source=source,
-                sink=sink,
-                state_width=state_width,
-                subgroups=config["REDUCER"] == "subgroup" and part.slots == 1,
-                grid=grid,
-            )
-            return make_pass(wgsl, grid, buffers={"x": self.inputs[0], "y": self.output})
-
+        step = partial(
+            _pass,
+            self._op,
+            names=(self.inputs[0], self.output),
+            dtype=case.dtype,
+            elements=math.prod(shape[axis] for axis in axes),
+            partials=first.splits,
+            subgroups=config["REDUCER"] == "subgroup",
+        )
         last = "normalised" if self.normalises else "result"
-        if second is None:
-            return Plan.of(case, [step(first, "input", last)])
-        scratch_bytes = route.units * first.splits * self._op.state_floats * state_width * 4
-        passes = [step(first, "input", "partials"), step(second, "partials", last)]
-        return Plan.of(case, passes, {"partials": scratch_bytes})
+        if first.splits == 1:
+            return Plan.of(case, [step(route, first, "input", last)])
+        second = layout if self.normalises else merging(route, first.splits, MERGE_MAX_THREADS)
+        passes = [step(route, first, "input", "partials"), step(*second, "partials", last)]
+        return Plan.of(case, passes, {"partials": route.results * first.splits * self._op.state_floats * 4})
 
     def reference(self, case: Case, inputs: Arrays) -> Array:
         return self._op.reference(inputs[self.inputs[0]], self._call(case)[1]).reshape(case.output.shape)

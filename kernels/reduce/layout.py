@@ -10,6 +10,9 @@ from tuner.spec.case import Shape
 
 # Loads that a thread has in flight.
 UNROLL = 8
+# The second pass is all latency, so its workgroups are small and many.
+MERGE_THREADS = 64
+MERGE_COLUMNS = 4
 
 
 @dataclass(frozen=True)
@@ -20,8 +23,8 @@ class Walk:
     layout it is kept, and a unit is `width` results side by side.
     """
 
-    kept: list[Dim]
-    reduced: list[Dim]
+    kept: tuple[Dim, ...]
+    reduced: tuple[Dim, ...]
     row: bool
     width: int
     ragged_row: int = 0
@@ -30,6 +33,10 @@ class Walk:
     @property
     def units(self) -> int:
         return math.prod(dim.size for dim in self.kept)
+
+    @property
+    def results(self) -> int:
+        return self.units * (1 if self.row else self.width)
 
     @property
     def length(self) -> int:
@@ -44,18 +51,17 @@ def walk(shape: Shape, axes: Collection[int], width: int) -> Walk | None:
     reduced = collapse(dim for axis, dim in enumerate(dims) if axis in axes)
     if 0 in shape:
         results = math.prod(dim.size for dim in kept)
-        return Walk([Dim(results, 0)], [Dim(0, 0)], True, 1) if width == 1 else None
+        return Walk((Dim(results, 0),), (Dim(0, 0),), True, 1) if width == 1 else None
     row = bool(reduced) and reduced[-1].stride == 1
     inner, outer = (reduced, kept) if row else (kept, reduced)
-    if width == 8 and not row:
-        return None
     if (vectors := in_vectors(inner, width)) is not None:
         outer = [Dim(size, stride // width) for size, stride in outer]
-        return Walk(outer, vectors, row, width) if row else Walk(vectors, outer, row, width)
+        kept, reduced = (outer, vectors) if row else (vectors, outer)
+        return Walk(tuple(kept), tuple(reduced), row, width)
     if row and len(reduced) == 1:
         elements = reduced[0].size
         loads = ceil_div(elements + (width - 1 if kept else 0), width)
-        return Walk(kept, [Dim(loads, 1)], row, width, ragged_row=elements)
+        return Walk(tuple(kept), (Dim(loads, 1),), row, width, ragged_row=elements)
     return None
 
 
@@ -83,9 +89,18 @@ def share(units: int, length: int, *, threads: int, items: int, columns: int = 1
     slots = min(units, threads // lanes)
     splits = max(1, ceil_div(length, lanes * items))
     loads = ceil_div(length, lanes * splits)
-    import os
-
-    steps = ceil_div(loads, int(os.environ.get("UNROLL", UNROLL)))
+    steps = ceil_div(loads, UNROLL)
     unroll = ceil_div(loads, max(1, steps))
     splits = max(1, ceil_div(length, max(1, lanes * steps * unroll)))
     return Share(slots * lanes, slots, lanes, splits, steps, unroll, ceil_div(units, slots))
+
+
+def merging(route: Walk, splits: int, threads: int) -> tuple[Walk, Share]:
+    """The second pass, which reduces each result's `splits` partials."""
+    columns = (
+        1 if route.row or splits > UNROLL * threads // MERGE_COLUMNS else min(MERGE_COLUMNS, route.results)
+    )
+    threads = min(threads, max(MERGE_THREADS, 1 << (ceil_div(splits, UNROLL) * columns - 1).bit_length()))
+    items = max(UNROLL, ceil_div(splits, max(1, threads // columns)))
+    partials = Walk((Dim(route.results, 1),), (Dim(splits, 1),), route.row, 1)
+    return partials, share(route.results, splits, threads=threads, items=items, columns=min(columns, threads))

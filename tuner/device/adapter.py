@@ -76,11 +76,23 @@ class Adapter:
         """How it is timed. The number changes with anything that moves the times."""
         return "warm/1" if "timestamp-query" in self.features else "warm-host/1"
 
+    def to_json(self) -> dict[str, object]:
+        names = {"vendor": self.kind.vendor, "architecture": self.kind.architecture}
+        return (
+            vars(self.kind)
+            | names
+            | {key: getattr(self, key) for key in ("driver", "features", "limits", "card")}
+        )
+
     def capabilities(self, profile: Profile) -> Capabilities:
-        limits = dict(self.limits)
-        if profile == "portable":
-            limits |= {name: min(value, limits[name]) for name, value in COMPUTE_LIMITS.items()}
-        return Capabilities(frozenset(self.features), limits)
+        return capabilities_of(self.features, self.limits, profile)
+
+
+def capabilities_of(features: Sequence[str], limits: Mapping[str, int], profile: Profile) -> Capabilities:
+    allowed = dict(limits)
+    if profile == "portable":
+        allowed |= {name: min(value, limits[name]) for name, value in COMPUTE_LIMITS.items()}
+    return Capabilities(frozenset(features), allowed)
 
 
 def matching(adapters: Sequence[Adapter], text: str | None) -> list[Adapter]:

@@ -41,13 +41,14 @@ def main() -> None:
     # Drivers print to standard output.
     os.dup2(2, 1)
 
+    inbox = _Inbox()
+
     import wgpu
 
     from tuner.device.executor import Executor, list_adapters
     from tuner.device.messages import CompileError
     from tuner.errors import TunerError
 
-    inbox = _Inbox()
     executor = None
     while True:
         if executor:
@@ -59,13 +60,15 @@ def main() -> None:
                 reply = list_adapters()
             elif name == "open":
                 executor = Executor(*arguments)
-                reply = executor.adapter
+                reply = executor.adapter, executor.matches
             else:
                 reply = getattr(executor, name)(*arguments)
-        except (TunerError, CompileError) as error:
+        except TunerError as error:
             reply = error
-        except wgpu.GPUValidationError as error:
-            reply = CompileError(error.message.strip())
+        except wgpu.GPUError as error:
+            # Validation errors are a Plan's fault, and a compiler's message is the way to tell of them.
+            of_plan = name == "probe" and isinstance(error, wgpu.GPUValidationError)
+            reply = (CompileError if of_plan else TunerError)(error.message.strip())
         if executor and isinstance(reply, Exception):
             executor.clock.reset()
         pickle.dump(reply, replies, protocol=5)

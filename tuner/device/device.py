@@ -1,15 +1,13 @@
 """The study's handle on a GPU. It outlives the device process, which it restarts after a fault."""
 
-import tempfile
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import closing, contextmanager
-from pathlib import Path
 from typing import Any, Self
 
 from tuner.device.adapter import Adapter
 from tuner.device.messages import Comparison, Contents, Probe, Slot
 from tuner.device.process import DeviceFault, Process
-from tuner.errors import TunerError
+from tuner.errors import TunerError, UsageError
 from tuner.kernel.plan import Plan
 
 DEFAULT_TIMEOUT_S = 60.0
@@ -37,7 +35,10 @@ class Device:
         timeout_s: float = DEFAULT_TIMEOUT_S,
         without: Collection[str] = (),
     ) -> None:
+        if not 0 < timeout_s <= 86400:
+            raise UsageError(f"the timeout must be between 0 and 86400 seconds, not {timeout_s}")
         self.timeout_s = timeout_s
+        self._matches: list[Adapter] = []
         self._opening = (text, card, tuple(without))
         self._adapter: Adapter | None = None
         self._slots: dict[Slot, Contents] = {}
@@ -54,7 +55,7 @@ class Device:
         process = self._process or self._start()
         if not self._opened:
             try:
-                adapter = process.receive(_START_TIMEOUT_S)
+                adapter, self._matches = process.receive(_START_TIMEOUT_S)
                 if (self._adapter or adapter).instance_id != adapter.instance_id:
                     raise TunerError(
                         f"the adapter changed to {adapter.kind} with {adapter.driver}; start again"
@@ -85,19 +86,27 @@ class Device:
         assert self._adapter is not None
         return self._adapter
 
+    @property
+    def matches(self) -> list[Adapter]:
+        """All the adapters that the text names, best first."""
+        self._ready()
+        return self._matches
+
     @contextmanager
     def turn(self, notify: Callable[[str], None] = lambda text: None) -> Iterator[None]:
         """Has the card to itself among this machine's tuners, and keeps it awake."""
-        from filelock import FileLock, Timeout
+        from filelock import Timeout
+
+        from tuner.device.locks import machine_lock
 
         if self._has_turn:
             yield
             return
-        # Not $TMPDIR, which differs between a user's shell and cron.
-        folder = Path("/tmp") if Path("/tmp").is_dir() else Path(tempfile.gettempdir())
         kind = self.adapter.kind
-        name = f"tuner-{kind.id if kind.software else f'{kind.vendor_id:x}-{kind.device_id:x}'}-{self.adapter.card}"
-        lock = FileLock(folder / f"{name}.lock", mode=0o666)
+        # Not by class: a card's back ends are one card.
+        lock = machine_lock(
+            f"{kind.id if kind.software else f'{kind.vendor_id}-{kind.device_id}'}-{self.adapter.card}"
+        )
         try:
             lock.acquire(blocking=False)
         except Timeout:

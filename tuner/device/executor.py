@@ -38,7 +38,8 @@ def list_adapters() -> list[Adapter]:
 class Executor:
     def __init__(self, text: str | None, card: int | None, without: Collection[str]) -> None:
         found = discover(opengl=OPENGL.casefold() in (text or "").casefold())
-        chosen = [a for a in matching([adapter for adapter, _ in found], text) if card in (None, a.card)]
+        self.matches = matching([adapter for adapter, _ in found], text)
+        chosen = [adapter for adapter in self.matches if card in (None, adapter.card)]
         if not chosen:
             raise TunerError(f"there is no card {card} of {text}")
         handle = next(handle for adapter, handle in found if adapter is chosen[0])

@@ -9,7 +9,8 @@ from collections.abc import Callable
 from tuner.device.gpu import Gpu
 from tuner.device.spin import CANARY_STEPS, spin
 
-WAKE_S = 0.6
+# An H100 wakes after 0.2 to 0.5 s of dense work.
+WAKE_S = 0.5
 BEAT_S = 0.0004
 # A stopped parent must not leave the card spinning.
 MAX_IDLE_S = 60.0

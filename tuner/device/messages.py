@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from pickle import PickleBuffer
 from typing import Literal
 
+from tuner.errors import TunerError
+
 # A NaN both as one f32 and as two f16. It fills outputs, scratch and padding before a checked run.
 POISON = 0x7FF57FF5
 # Desktop systems reset a GPU that is busy with one submit for about 2 s.
@@ -55,5 +57,5 @@ class Probe:
     """None if a part of the grid showed that the whole would pass the limit; the time is then projected."""
 
 
-class CompileError(Exception):
+class CompileError(TunerError):
     """The compiler's or the validator's message about a Plan."""

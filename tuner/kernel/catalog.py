@@ -6,7 +6,6 @@ import traceback
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from difflib import get_close_matches
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -18,6 +17,7 @@ from tuner.errors import TunerError, Unsupported, UsageError
 from tuner.kernel.interface import Kernel
 from tuner.kernel.source import ENTRY_FILE, Source, location_of, read_source
 from tuner.spec.case import FLOAT_BYTES, Case, Entry, Shape, Tensor
+from tuner.spec.select import did_you_mean, spelled_as
 
 # Shaders index with u32, and the checker complements an index.
 MAX_ELEMENTS = 2**31 - 1
@@ -80,8 +80,7 @@ def _built_in() -> Mapping[str, Loaded]:
 
 
 def _near(name: str, known: Sequence[str]) -> str:
-    close = get_close_matches(name, known, n=1) or [k for k in known if k.casefold() == name.casefold()]
-    return f"did you mean {close[0]}?" if close else f"known: {', '.join(known) or 'none'}"
+    return did_you_mean(name, known) or f" (known: {', '.join(known) or 'none'})"
 
 
 def _shape_by_reference(loaded: Loaded, case: Case) -> Shape:
@@ -100,10 +99,9 @@ class Catalog:
 
     def find(self, op: str) -> Loaded:
         """The kernel of an op that the user typed."""
-        for name, loaded in self.ops.items():
-            if name.casefold() == op.casefold():
-                return loaded
-        raise UsageError(f"there is no kernel for the op {op}; {_near(op, sorted(self.ops))}")
+        if (name := spelled_as(op.strip(), self.ops)) is None:
+            raise UsageError(f"there is no kernel for the op {op}{_near(op, sorted(self.ops))}")
+        return self.ops[name]
 
     def call(self, op: str, inputs: Mapping[str, Tensor], attrs: Mapping[str, Any]) -> Case:
         """The case that calls `op` on these inputs."""
@@ -150,7 +148,7 @@ class Catalog:
         ):
             for name in names:
                 if name not in known:
-                    raise ValueError(f"{side}.{name}: {case.op} has no such name; {_near(name, list(known))}")
+                    raise ValueError(f"{side}.{name}: {case.op} has no such name{_near(name, list(known))}")
         for name in kernel.inputs:
             if name not in inputs and name not in kernel.optional:
                 raise ValueError(f"inputs.{name}: missing")

@@ -2,16 +2,15 @@
 
 import itertools
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 
 from tuner.errors import UsageError
 from tuner.hashing import canonical_json
 from tuner.kernel.catalog import Loaded, blamed
 from tuner.kernel.plan import Capabilities, Plan
-from tuner.spec.case import Case, Config, Entry, Value
+from tuner.spec.case import Case, Config, Entry, Knobs, Value
 
-Knobs = Mapping[str, Sequence[Value]]
 MAX_CONFIGS = 1_000_000
 
 

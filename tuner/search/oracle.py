@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from pickle import PickleBuffer
 
 import numpy as np
+import psutil
 
 from tuner.device.messages import Contents, Expectation
-from tuner.errors import UsageError
+from tuner.errors import Unsupported, UsageError
 from tuner.hashing import content_id
 from tuner.kernel.catalog import Loaded, blamed
 from tuner.kernel.interface import Array, Arrays
@@ -19,16 +20,29 @@ from tuner.spec.data import GENERATOR_VERSION, generate
 
 # Raise it with any change to how outputs are compared, or to the planting helpers that kernels share.
 CHECKER_VERSION = 1
-# Host memory at the peak, for each element of a case: float64 copies and temporaries, on several threads.
-PEAK_BYTES_PER_ELEMENT = 96
+# Host memory at the peak, for each element of a case: float64 copies and temporaries.
+PEAK_BYTES_PER_ELEMENT = 40
 
 _WORKERS = ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="oracle")
-_MAX_PARALLEL_ELEMENTS = 1 << 26
+# The most sets of hard inputs that a built-in kernel has.
+_PARALLEL_SETS = 8
 
 
 def check_id(loaded: Loaded) -> str:
     """All that a verdict depends on besides the case, the Plan and the environment."""
     return content_id([loaded.source.python, GENERATOR_VERSION, CHECKER_VERSION])
+
+
+def host_bytes(case: Case) -> int:
+    return PEAK_BYTES_PER_ELEMENT * sum(tensor.count for tensor in case.tensors.values())
+
+
+def require_host_memory(case: Case) -> None:
+    needed, available = host_bytes(case), psutil.virtual_memory().available
+    if needed > available:
+        raise Unsupported(
+            f"its reference needs about {needed / 1e9:.1f} GB of host memory; {available / 1e9:.1f} GB is free"
+        )
 
 
 def _bytes(array: Array) -> PickleBuffer:
@@ -61,7 +75,10 @@ class Answer:
 def answer(loaded: Loaded, case: Case, name: str, inputs: Arrays, *, keep: bool = True) -> Answer:
     kernel, info = loaded.kernel, np.finfo(case.dtype)
     with blamed(loaded.folder), np.errstate(all="ignore"):
-        wide = {key: np.asarray(x, x.dtype if kernel.bit_exact else np.float64).view() for key, x in inputs.items()}
+        wide = {
+            key: np.asarray(x, x.dtype if kernel.bit_exact else np.float64).view()
+            for key, x in inputs.items()
+        }
         for array in wide.values():
             array.flags.writeable = False
         expected = np.asarray(kernel.reference(case, wide), case.dtype if kernel.bit_exact else np.float64)
@@ -73,7 +90,11 @@ def answer(loaded: Loaded, case: Case, name: str, inputs: Arrays, *, keep: bool 
         tolerance = kernel.tolerance(case, wide, expected)
         absolute, relative = np.asarray(tolerance.absolute, np.float64), tolerance.relative
         if absolute.size != 1:
-            absolute = np.broadcast_to(absolute, expected.shape)
+            absolute = (
+                absolute.reshape(-1)
+                if absolute.size == expected.size
+                else np.broadcast_to(absolute, expected.shape)
+            )
         if not kernel.bit_exact:
             # WGSL lets a conversion round either way, and subnormals flush to zero.
             relative += float(info.eps) if relative or absolute.any() else 0.0
@@ -98,7 +119,7 @@ class Oracle:
         self._loaded, self._case = loaded, case
         self._inputs = _WORKERS.submit(lambda: {name: generate(t, name) for name, t in case.inputs.items()})
         self._data = _WORKERS.submit(lambda: answer(loaded, case, "the case's data", self._inputs.result()))
-        small = sum(tensor.count for tensor in case.tensors.values()) <= _MAX_PARALLEL_ELEMENTS
+        small = _PARALLEL_SETS * host_bytes(case) < psutil.virtual_memory().available
         self._hard = _WORKERS.submit(self._start_hard) if small else None
 
     def _hard_inputs(self) -> Iterator[tuple[str, Arrays]]:
@@ -110,7 +131,10 @@ class Oracle:
                 if (found := next(sets, None)) is None:
                     return
                 name, changed = found
-                cast = {key: np.asarray(x, inputs[key].dtype).reshape(inputs[key].shape) for key, x in changed.items()}
+                cast = {
+                    key: np.asarray(x, inputs[key].dtype).reshape(inputs[key].shape)
+                    for key, x in changed.items()
+                }
             yield name, inputs | cast
 
     def _hard_answer(self, name: str, inputs: Arrays) -> Answer:

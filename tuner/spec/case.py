@@ -1,7 +1,7 @@
 """A case as plain values. The query layer imports this module, so it stays free of NumPy."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -12,9 +12,14 @@ from tuner.hashing import content_id
 Shape = tuple[int, ...]
 Value = int | float | str | bool
 Config = Mapping[str, Value]
+Knobs = Mapping[str, Sequence[Value]]
 
 # The dtypes that kernels compute in, and the size of an element.
 FLOAT_BYTES = {"float32": 4, "float16": 2}
+
+
+def config_text(config: Config) -> str:
+    return " ".join(f"{name}={value}" for name, value in config.items())
 
 
 @dataclass(frozen=True)
@@ -135,3 +140,8 @@ class Entry:
     @property
     def label(self) -> str:
         return f"{self.op}/{self.name}"
+
+    def to_json(self) -> dict[str, Any]:
+        listed = {"op": self.op, "case": self.name, "supported": self.unsupported is None}
+        reason = {"reason": self.unsupported} if self.unsupported else {}
+        return {**listed, **reason, "preset": self.preset, "primary": self.primary, **self.case.to_json()}

@@ -1,0 +1,41 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: study test lint bench driver
+
+study: .venv/.base driver
+	$(BIN)/tuner study clip-f16-8m
+
+test: .venv/.dev tests/js/node_modules
+	scripts/apt-install libvulkan1 mesa-vulkan-drivers libegl1 libgl1-mesa-dri postgresql chromium
+	$(BIN)/pytest
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: .venv/.base driver
+	$(BIN)/python -m benchmarks.kernels $(ARGS)
+
+# Mesa's software driver, only where the machine has no adapter of its own.
+driver: .venv/.base
+	@$(BIN)/tuner adapters 2>/dev/null | grep -Eq 'Vulkan|Metal|D3D12' \
+		|| scripts/apt-install libvulkan1 mesa-vulkan-drivers
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import ensurepip' 2>/dev/null || scripts/apt-install python3-venv
+	$(PYTHON) -m venv .venv
+
+.venv/.base: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable .
+	@touch $@
+
+.venv/.dev: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	@touch $@
+
+tests/js/node_modules: tests/js/package.json
+	@command -v npm >/dev/null || scripts/apt-install nodejs npm
+	cd tests/js && npm install --no-audit --no-fund --no-package-lock
+	@touch $@

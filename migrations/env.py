@@ -1,0 +1,32 @@
+"""Runs the migrations on the connection that tuner passes in, or on its database for plain `alembic`."""
+
+from pathlib import Path
+
+from alembic import context
+from sqlalchemy import Connection, create_engine
+
+from tuner.store.location import database_url
+from tuner.store.schema import VERSION_TABLE, metadata
+
+
+def run(connection: Connection) -> None:
+    context.configure(
+        connection,
+        target_metadata=metadata,
+        version_table=VERSION_TABLE,
+        render_as_batch=True,
+        # The database may be shared with other programs.
+        include_name=lambda name, kind, parents: kind != "table" or str(name).startswith("tuner_"),
+    )
+    with context.begin_transaction():
+        context.run_migrations()
+
+
+if "connection" in context.config.attributes:
+    run(context.config.attributes["connection"])
+else:
+    url = database_url(context.get_x_argument(as_dictionary=True).get("db"))
+    if url.drivername == "sqlite":
+        Path(str(url.database)).parent.mkdir(parents=True, exist_ok=True)
+    with create_engine(url).begin() as own:
+        run(own)

@@ -1,0 +1,54 @@
+import os
+import subprocess
+import sys
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.postgres import Postgres
+
+settings.register_profile(
+    "quick", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _away_from_the_users_database(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TUNER_DB", str(tmp_path_factory.mktemp("default") / "tuner.db"))
+        yield
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    server = Postgres()
+    yield server
+    server.remove()
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def any_db(request, tmp_path):
+    """An empty database of each kind, as `--db` takes it."""
+    if request.param == "sqlite":
+        return str(tmp_path / "tuner.db")
+    return request.getfixturevalue("postgres").new_database()
+
+
+@pytest.fixture
+def cli(tmp_path):
+    """Runs the real command on the test's own database, and checks its exit status."""
+
+    def run(*arguments, status=0, env=None):
+        done = subprocess.run(
+            [sys.executable, "-m", "tuner", *map(str, arguments)],
+            env=os.environ | {"TUNER_DB": str(tmp_path / "tuner.db")} | (env or {}),
+            capture_output=True,
+            text=True,
+            timeout=300,
+        )
+        assert "Traceback" not in done.stderr, done.stderr
+        assert done.returncode == status, done.stdout + done.stderr
+        return done
+
+    return run

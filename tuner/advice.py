@@ -1,0 +1,144 @@
+"""A config for any shape and adapter: the measured winner where there is one, else the best-founded guess."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from tuner.device.adapter import AdapterClass, Profile
+from tuner.kernel.catalog import blamed
+from tuner.kernel.plan import Plan
+from tuner.kernel.space import Space, config_key
+from tuner.spec.case import Case, Config
+from tuner.store.query import Query, Standing
+from tuner.store.results import Source
+
+# Another dtype counts as much as a size that is off by this factor, on a log scale.
+_OTHER_DTYPE = math.log(16)
+
+
+@dataclass(frozen=True)
+class Guess:
+    config: Config
+    plan: Plan
+    source: Source
+    basis: str | None = None
+    standing: Standing | None = None
+    """Set where this very Plan was measured on the adapter."""
+
+
+@dataclass(frozen=True)
+class Target:
+    """An adapter that was never tuned, in Chrome's words. Either may be empty."""
+
+    vendor: str = ""
+    architecture: str = ""
+
+
+class Adviser:
+    def __init__(self, query: Query) -> None:
+        self._query = query
+
+    def guess(
+        self, space: Space, adapter: AdapterClass | Target, limits: Profile = "portable"
+    ) -> Guess | None:
+        """None if not even the default config can run within the space's capabilities."""
+        return next(self.guesses(space, adapter, limits), None)
+
+    def guesses(self, space: Space, adapter: AdapterClass | Target, limits: Profile) -> Iterator[Guess]:
+        """Legal configs, best-founded first and each once."""
+        seen = set()
+        for guess in self._all(space, adapter, limits):
+            if guess.plan.id not in seen:
+                seen.add(guess.plan.id)
+                yield guess
+
+    def _all(self, space: Space, adapter: AdapterClass | Target, limits: Profile) -> Iterator[Guess]:
+        query, op = self._query, space.case.op
+        cases = query.cases(op)
+        rows = query.cached(("standings", op, limits), lambda: query.standings(None, cases, limits))
+        snapshot = query.snapshot()
+        distances = self._distances(space, list(cases.values()))
+        rows = sorted(
+            (row for row in rows if row.case_id in distances),
+            key=lambda row: (distances[row.case_id], row.case_id != space.case.id, row.case_id, row.class_id),
+        )
+        own_id = adapter.id if isinstance(adapter, AdapterClass) else None
+        tiers: dict[Source, list[Standing]] = {
+            "nearest_shape": [row for row in rows if row.class_id == own_id]
+        }
+        # What is fast on a CPU says nothing about a GPU, nor the reverse.
+        on_cpu = isinstance(adapter, AdapterClass) and adapter.software
+        hardware = [row for row in rows if not on_cpu and not snapshot.classes[row.class_id].software]
+        vendor = [
+            row
+            for row in hardware
+            if adapter.vendor and snapshot.classes[row.class_id].vendor == adapter.vendor
+        ]
+        tiers["same_architecture"] = [
+            row
+            for row in vendor
+            if adapter.architecture and snapshot.classes[row.class_id].architecture == adapter.architecture
+        ]
+        tiers["same_vendor"] = vendor
+
+        def name(case_id: str) -> str:
+            return next((listing.name for listing in snapshot.names_of.get(case_id, ())), case_id[:8])
+
+        for source, tier in tiers.items():
+            for row in tier:
+                if plan := space.plan(row.winner.config):
+                    if row.class_id == own_id and plan.id == row.winner.plan_id:
+                        if cases[row.case_id].signature == space.case.signature:
+                            yield Guess(row.winner.config, plan, "measured", standing=row)
+                    basis = f"{name(row.case_id)} on {snapshot.classes[row.class_id].name}"
+                    yield Guess(row.winner.config, plan, source, basis)
+        for case_id in dict.fromkeys(row.case_id for row in hardware):
+            class_ids = [row.class_id for row in hardware if row.case_id == case_id]
+            for config, worst in self._safest(case_id, class_ids):
+                if plan := space.plan(config):
+                    basis = f"{name(case_id)}, at most {worst:.2f}x the best on {len(class_ids)} hardware adapter(s)"
+                    yield Guess(config, plan, "all_hardware", basis)
+                    break
+        if plan := space.plan(space.default):
+            yield Guess(space.default, plan, "default")
+
+    @staticmethod
+    def _distances(space: Space, cases: Sequence[Case]) -> dict[str, float]:
+        """By case id, for the cases that this kernel can take."""
+        kernel, distances = space.loaded.kernel, {}
+        with blamed(space.loaded.folder):
+            here = kernel.geometry(space.case)
+            for case in cases:
+                # Another kernel of the same op may have stored it.
+                if set(kernel.inputs) - set(kernel.optional) <= case.inputs.keys() <= set(kernel.inputs):
+                    steps = zip(kernel.geometry(case), here, strict=True)
+                    distances[case.id] = (
+                        sum(abs(math.log(max(1, a) / max(1, b))) for a, b in steps)
+                        + _OTHER_DTYPE * (case.dtype != space.case.dtype)
+                        + 1e-6 * (case.signature != space.case.signature)
+                    )
+        return distances
+
+    def _safest(self, case_id: str, class_ids: Sequence[str]) -> list[tuple[Config, float]]:
+        """The configs that are good on all these classes, by their worst slowdown against a class's best."""
+
+        def rank() -> list[tuple[Config, float]]:
+            configs: dict[str, Config] = {}
+            slowdowns = []
+            for class_id in class_ids:
+                trials = [
+                    t for t in self._query.study_trials(case_id, class_id) if t.status == "ok" and t.time_us
+                ]
+                # Times are never compared across environments.
+                driver = max(trials, key=lambda trial: trial.measured_at).driver if trials else None
+                times = {config_key(t.config): t.time_us for t in trials if t.driver == driver and t.time_us}
+                configs |= {config_key(trial.config): trial.config for trial in trials}
+                slowdowns.append({key: time_us / min(times.values()) for key, time_us in times.items()})
+            worst = {key: max(one.get(key, math.inf) for one in slowdowns) for key in configs}
+            return [
+                (configs[key], worst[key])
+                for key in sorted(worst, key=lambda k: (worst[k], k))
+                if worst[key] < math.inf
+            ]
+
+        return self._query.cached(("safest", case_id, *class_ids), rank)

@@ -1,0 +1,292 @@
+"""The Python API, which the command line calls too. Each method imports only what it needs."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, Self
+
+from tuner import paths
+from tuner.device.adapter import Adapter, Profile
+from tuner.device.device import DEFAULT_TIMEOUT_S, Device, list_adapters
+from tuner.errors import TunerError, UsageError
+from tuner.search.options import Observer, Options, Problem
+from tuner.spec.case import Case, Entry, Knobs, Shape
+from tuner.spec.select import resolve_name, select
+
+if TYPE_CHECKING:
+    import optuna
+
+    from tuner.kernel.catalog import Catalog
+    from tuner.kernel.plan import Plan
+    from tuner.run import Output
+    from tuner.search.compare import HeadToHead
+    from tuner.service.nightly import Summary
+    from tuner.spec.onnx_import import ImportReport
+    from tuner.store.query import Query
+    from tuner.store.results import HistoryPoint, Result, StudyResult, Trial
+
+Paths = str | Path | Sequence[str | Path]
+
+
+def _paths(given: Paths) -> list[Path]:
+    return [Path(path).expanduser() for path in ([given] if isinstance(given, str | Path) else given)]
+
+
+class Tuner:
+    """A database, with the specs and kernels to tune.
+
+    `db` is a SQLite file's path or a PostgreSQL URL; the default is $TUNER_DB, else a file in the user's
+    data folder. `spec` replaces the built-in cases. `kernel` adds kernel folders and, without `spec`,
+    takes the cases from them. Every error meant for users is a `TunerError`.
+    """
+
+    def __init__(
+        self,
+        db: str | Path | None = None,
+        *,
+        spec: Paths = (),
+        kernel: Paths = (),
+        observer: Observer | None = None,
+    ) -> None:
+        self._db, self._specs, self._kernels = db, _paths(spec), _paths(kernel)
+        self._observer = observer or Observer()
+        self._query: Query | None = None
+        self._runners: dict[str | None, Device] = {}
+
+    def query(self, *, create: bool = False) -> Query:
+        """The query layer. Only commands that store something make a missing file."""
+        if self._query is None:
+            from tuner.store.database import Database
+            from tuner.store.query import Query
+
+            self._query = Query(Database(self._db, create=create))
+        return self._query
+
+    @cached_property
+    def catalog(self) -> Catalog:
+        from tuner.kernel.catalog import Catalog
+
+        return Catalog(self._kernels)
+
+    def adapters(self) -> list[Adapter]:
+        return list_adapters()
+
+    def cases(self, *names: str, op: str | None = None, preset: str | None = None) -> list[Entry]:
+        """The named cases, or all. An entry's `unsupported` says why it cannot be tuned."""
+        from tuner.spec.load import load_specs
+
+        places = self._specs or self._kernels or [paths.SPECS]
+        entries = load_specs(places, op=op, known_ops=self.catalog.ops, notify=self._observer.notice)
+        return [self.catalog.bind(entry) for entry in select(entries, names, op=op, preset=preset)]
+
+    def study(self, *cases: str, **options: Any) -> list[StudyResult]:
+        """Tunes the named cases, or all. It takes `studies`' options, and raises at the end if any failed."""
+        outcomes = list(self.studies(*cases, **options))
+        results = [outcome for outcome in outcomes if not isinstance(outcome, Problem)]
+        problems = [outcome for outcome in outcomes if isinstance(outcome, Problem)]
+        if fatal := [problem for problem in problems if not (problem.skipped and results)]:
+            raise TunerError("\n".join(map(str, fatal)))
+        for problem in problems:
+            self._observer.notice(str(problem))
+        return results
+
+    def studies(
+        self,
+        *cases: str,
+        op: str | None = None,
+        preset: str | None = None,
+        adapter: str | None = None,
+        overrides: Knobs | None = None,
+        limits: Profile = "portable",
+        trials: int | None = None,
+        budget_s: float | None = None,
+        fresh: bool = False,
+        timeout_s: float = DEFAULT_TIMEOUT_S,
+    ) -> Iterator[StudyResult | Problem]:
+        """Tunes case by case, and yields each result, or what kept the case from having one."""
+        options = Options(overrides or {}, limits, trials, budget_s, fresh)
+        with Device(adapter, timeout_s=timeout_s) as device:
+            from tuner.search.runner import tune_all
+
+            entries = self.cases(*cases, op=op, preset=preset)
+            yield from tune_all(
+                lambda: self.query(create=True), device, self.catalog, entries, options, self._observer
+            )
+
+    def best(
+        self,
+        *cases: str,
+        adapter: str | None = None,
+        op: str | None = None,
+        shape: Shape | Sequence[Shape] | None = None,
+        dtype: str = "float32",
+        attrs: Mapping[str, Any] | None = None,
+        limits: Profile = "portable",
+    ) -> list[Result]:
+        """The winners. A named case or a `shape` gets a guess where nothing was measured: see `source`."""
+        query = self.query(create=bool(cases) or shape is not None)
+        key = ("answer", cases, adapter, op, repr(shape), dtype, repr(attrs), limits)
+
+        def answer() -> list[Result]:
+            if shape is not None:
+                return self._best_for_shape(cases, op, shape, dtype, attrs or {}, adapter, limits)
+            if cases:
+                return [result for name in cases for result in self._best_for_name(name, op, adapter, limits)]
+            if found := query.best(adapter=adapter, op=op, limits=limits):
+                return found
+            wanted = "".join(
+                [f" for {op}" if op else "", f" on an adapter that matches {adapter!r}" if adapter else ""]
+            )
+            raise query.snapshot().nothing_matches(f"winner{wanted}")
+
+        return list(query.cached(key, answer))
+
+    def _best_for_shape(
+        self,
+        cases: Sequence[str],
+        op: str | None,
+        shape: Any,
+        dtype: str,
+        attrs: Mapping[str, Any],
+        adapter: str | None,
+        limits: Profile,
+    ) -> list[Result]:
+        from tuner import lookup
+
+        if op is None or cases:
+            raise UsageError("a shape needs an op, and no case names")
+        shapes = shape if len(shape) and isinstance(shape[0], Sequence) else [shape]
+        case = lookup.case_of(self.catalog, op, shapes, dtype, attrs)
+        return lookup.answers(self.query(), self.catalog, case, lookup.call_name(case), adapter, limits)
+
+    def _best_for_name(self, name: str, op: str | None, adapter: str | None, limits: Profile) -> list[Result]:
+        query, snapshot = self.query(), self.query().snapshot()
+        measured: list[Result] = []
+        case: Case
+        if snapshot.knows(name, op):
+            listing = snapshot.listing(name, op)
+            measured = query.best([name], adapter=adapter, op=op, limits=limits)
+            if measured and (not adapter or len(measured) == len(snapshot.matching(adapter))):
+                return measured
+            name, case = listing.name, query.cases(listing.op)[listing.case_id]
+        else:
+            entries = {(entry.op, entry.name): entry for entry in self.cases(op=op)}
+            entry = entries[resolve_name(name, {*entries, *(() if op else snapshot.listings)})]
+            if entry.unsupported:
+                raise TunerError(f"{entry.label} is not supported: {entry.unsupported}")
+            name, case = entry.name, entry.case
+        if measured and case.op not in self.catalog.ops:
+            return measured
+
+        from tuner import lookup
+
+        covered = {result.class_id for result in measured}
+        guesses = lookup.answers(query, self.catalog, case, name, adapter, limits)
+        return measured + [guess for guess in guesses if guess.class_id not in covered]
+
+    def trials(self, case: str, *, adapter: str | None = None) -> list[Trial]:
+        return self.query().trials(case, adapter=adapter)
+
+    def history(self, case: str, *, adapter: str | None = None) -> list[HistoryPoint]:
+        return self.query().history(case, adapter=adapter)
+
+    def show(
+        self, case: str, *, adapter: str | None = None, limits: Profile = "portable"
+    ) -> list[tuple[Result, Plan]]:
+        """Each measured winner with its stored Plan."""
+        query = self.query()
+        results = query.best([case], adapter=adapter, limits=limits)
+        if not results:
+            raise query.snapshot().nothing_matches(
+                f"winner for {case}" + (f" on {adapter!r}" if adapter else "")
+            )
+        plans = query.plans([str(result.plan_id) for result in results])
+        return [(result, plans[str(result.plan_id)]) for result in results]
+
+    def compare(self, case: str, *, adapter: str | None = None) -> HeadToHead:
+        """Times the winner against the one before the last change."""
+        with Device(adapter) as device:
+            from tuner.search.compare import compare
+            from tuner.search.runner import session
+
+            with session(self.query(), device, "compare", self._observer) as shared:
+                return compare(shared, case)
+
+    def run(
+        self,
+        op: str,
+        inputs: Mapping[str, Any],
+        attrs: Mapping[str, Any] | None = None,
+        *,
+        adapter: str | None = None,
+    ) -> Output:
+        """Runs `op` on NumPy arrays with `best`'s config. The device stays open until `close`."""
+        if adapter not in self._runners:
+            self._runners[adapter] = Device(adapter)
+        from tuner import run
+
+        case, arrays = run.prepare(self.catalog, op, inputs, attrs or {})
+        return run.run(self.query(create=True), self._runners[adapter], self.catalog, case, arrays)
+
+    def nightly(self, *, adapter: str | None = None, budget_s: float | None = None) -> list[Summary]:
+        """One summary for each adapter, or none if another copy is running."""
+        deadline = time.monotonic() + (Options(budget_s=budget_s).budget_s or math.inf)
+        with closing(Device(adapter)) as device:
+            from tuner.service.nightly import nightly
+
+            entries = self.cases()
+            return nightly(self.query(create=True), device, self.catalog, entries, self._observer, deadline)
+
+    def import_model(
+        self, model: str | Path, out: str | Path, *, dims: Mapping[str, int] | None = None
+    ) -> ImportReport:
+        """Writes spec files for an ONNX model's distinct calls. `dims` gives its symbolic sizes."""
+        from tuner.spec.onnx_import import import_model
+
+        ops = {op: loaded.kernel for op, loaded in self.catalog.ops.items()}
+        return import_model(Path(model), Path(out), dims=dims or {}, ops=ops, check=self.catalog.why_not)
+
+    def export(
+        self,
+        out: str | Path,
+        *,
+        adapter: str | None = None,
+        format: Literal["bundle", "csv", "t4"] = "bundle",
+        limits: Profile = "portable",
+    ) -> list[Path]:
+        """Writes the folder `out` and lists its files. The cases of `spec` get guesses where untuned."""
+        from tuner.export import export
+
+        untuned = self.cases() if self._specs else []
+        options = {"adapter": adapter, "format": format, "limits": limits}
+        return export(self.query(), self.catalog, Path(out), untuned, notify=self._observer.notice, **options)
+
+    def optuna_study(self, case: str, *, adapter: str | None = None) -> optuna.Study:
+        """A stored study, for Optuna's own plots."""
+        from tuner.export.optuna_study import optuna_study
+
+        return optuna_study(self.query(), case, adapter)
+
+    def upgrade(self) -> str:
+        """Migrates the database, even a shared one, and gives its name."""
+        from tuner.store.database import Database
+
+        with closing(Database(self._db, upgrade=True)) as database:
+            return database.name
+
+    def close(self) -> None:
+        for device in self._runners.values():
+            device.close()
+        if self._query:
+            self._query.database.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()

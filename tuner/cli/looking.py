@@ -1,0 +1,179 @@
+"""The commands that need no GPU: cases, best, trials, show and history."""
+
+import re
+from typing import Annotated
+
+import typer
+
+from tuner.cli import output
+from tuner.cli.app import (
+    AdapterText,
+    AsJson,
+    Attrs,
+    CaseName,
+    CaseNames,
+    Db,
+    Kernels,
+    Limits,
+    Op,
+    Specs,
+    app,
+    attributes,
+    open_tuner,
+)
+from tuner.cli.output import say, show_json, show_table
+from tuner.cli.results import remarks, show_results
+from tuner.errors import UsageError
+from tuner.spec.case import Shape, config_text
+from tuner.wording import duration, factor, interval
+
+
+@app.command()
+def cases(
+    op: Op = None, spec: Specs = None, kernel: Kernels = None, as_json: AsJson = False, db: Db = None
+) -> None:
+    """List the cases, and say why any cannot be tuned."""
+    entries = open_tuner(db, spec, kernel).cases(op=op)
+    if as_json:
+        return show_json([entry.to_json() for entry in entries])
+    show_table(
+        ("op", "case", "inputs", "preset", "not supported"),
+        (
+            (e.op, e.name, " ".join(map(str, e.case.inputs.values())), e.preset or "", e.unsupported or "")
+            for e in entries
+        ),
+    )
+
+
+def _shape(text: str) -> Shape:
+    sizes = [size for size in re.split(r"[,x\s]+", text.lower().strip("[]() ")) if size]
+    if not all(re.fullmatch(r"[0-9]{1,10}", size) for size in sizes):
+        raise UsageError(f"--shape takes sizes such as 3,1000,1000, not {text!r}")
+    return tuple(map(int, sizes))
+
+
+@app.command()
+def best(
+    names: CaseNames = None,
+    adapter: AdapterText = None,
+    op: Op = None,
+    shape: Annotated[
+        list[str] | None, typer.Option(metavar="N,N,...", help="An input's shape, once for each.")
+    ] = None,
+    dtype: Annotated[str | None, typer.Option(help="With --shape: float32, the default, or float16.")] = None,
+    attrs: Attrs = None,
+    limits: Limits = "portable",
+    spec: Specs = None,
+    kernel: Kernels = None,
+    as_json: AsJson = False,
+    db: Db = None,
+) -> None:
+    """Give the winner for each case and adapter, or a guess for what was never tuned."""
+    if shape is None and (dtype or attrs):
+        raise UsageError("--dtype and --attr go with --op and --shape")
+    with open_tuner(db, spec, kernel) as tuner:
+        results = tuner.best(
+            *names or (),
+            adapter=adapter,
+            op=op,
+            shape=shape and [_shape(text) for text in shape],
+            dtype=dtype or "float32",
+            attrs=attributes(attrs),
+            limits=limits,
+        )
+        if adapter and results[0].class_id is None:
+            say(
+                str(
+                    tuner.query()
+                    .snapshot()
+                    .nothing_matches(f"adapter matches {adapter!r}, so this is a guess")
+                )
+            )
+    if as_json:
+        return show_json([result.to_json() for result in results])
+    show_results(results)
+
+
+@app.command()
+def trials(case: CaseName, adapter: AdapterText = None, as_json: AsJson = False, db: Db = None) -> None:
+    """List a case's trials, fastest first."""
+    with open_tuner(db) as tuner:
+        found = tuner.trials(case, adapter=adapter)
+    if as_json:
+        return show_json([trial.to_json() for trial in found])
+    several = len({trial.class_id for trial in found}) > 1
+    show_table(
+        ("adapter", "config", "status", "time", "error", "checked", "cause"),
+        (
+            (
+                trial.adapter if several else "",
+                config_text(trial.config),
+                trial.status,
+                duration(trial.time_us),
+                "" if trial.max_abs_error is None else f"{trial.max_abs_error:.3g}",
+                trial.checked,
+                " ".join(trial.detail["message"].split())[:200] if trial.detail else "",
+            )
+            for trial in found
+        ),
+    )
+
+
+@app.command()
+def show(
+    case: CaseName,
+    adapter: AdapterText = None,
+    limits: Limits = "portable",
+    as_json: AsJson = False,
+    db: Db = None,
+) -> None:
+    """Print the winner's WGSL and dispatches."""
+    with open_tuner(db) as tuner:
+        found = tuner.show(case, adapter=adapter, limits=limits)
+    if as_json:
+        return show_json(
+            [result.to_json() | {"plan": plan.to_json(), "shaders": plan.shaders} for result, plan in found]
+        )
+    for result, plan in found:
+        facts = [
+            f"{result.op}/{result.case} on {result.adapter}",
+            config_text(result.config),
+            *remarks(result),
+        ]
+        facts += [f"needs {feature}" for feature in plan.features]
+        facts += [f"needs {name} of {value}" for name, value in plan.limits.items()]
+        facts += [f"scratch buffer {name}: {size} bytes" for name, size in plan.scratch.items()]
+        output.show("\n".join(f"// {line}" for fact in facts for line in fact.splitlines()))
+        for number, step in enumerate(plan.passes, 1):
+            buffers = ", ".join(f"{binding.index}: {binding.buffer}" for binding in step.bindings)
+            constants = f"; constants {config_text(step.constants)}" if step.constants else ""
+            output.show(
+                f"\n// pass {number}: dispatch {step.grid}; bindings {buffers}{constants}\n{step.wgsl}"
+            )
+
+
+@app.command()
+def history(case: CaseName, adapter: AdapterText = None, as_json: AsJson = False, db: Db = None) -> None:
+    """Show the winner's time, run by run."""
+    with open_tuner(db) as tuner:
+        points = tuner.history(case, adapter=adapter)
+    if as_json:
+        return show_json([point.to_json() for point in points])
+    show_table(
+        ("when (UTC)", "adapter", "host", "event", "time", "95%", "/floor", "config", "changed", "note"),
+        (
+            (
+                f"{point.measured_at:%Y-%m-%d %H:%M}",
+                point.adapter,
+                point.host,
+                point.event,
+                duration(point.time_us),
+                interval(point.interval_us),
+                factor(point.time_us, point.floor_us),
+                config_text(point.config),
+                ", ".join(point.changed) + (f" ({point.driver})" if "driver" in point.changed else ""),
+                (point.note or "").partition("\n")[0],
+            )
+            for point in points
+        ),
+    )

@@ -1,0 +1,81 @@
+"""Results as text."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from tuner.cli.output import show, show_table
+from tuner.spec.case import config_text
+from tuner.wording import age, duration, factor, interval
+
+if TYPE_CHECKING:
+    from tuner.store.results import Result
+
+_TIES_SHOWN = 3
+
+
+def remarks(result: Result) -> list[str]:
+    if result.source != "measured":
+        return [
+            f"guess, not verified: {result.source.replace('_', ' ')}"
+            + (f" ({result.basis})" if result.basis else "")
+        ]
+    marks = {
+        f"stale: {' and '.join(result.changed)} changed": result.stale,
+        f"regressed: {result.regression}": result.regression,
+        "unsettled: the card was asleep, throttled or shared": not result.settled,
+        "search cut short": not result.complete,
+        "timed on the host": result.protocol != "warm",
+        "beyond portable limits": result.limits == "adapter",
+    }
+    return [text for text, applies in marks.items() if applies]
+
+
+def show_result(result: Result) -> None:
+    """One result in full."""
+    lines = {"winner" if result.verified else "config": config_text(result.config)}
+    if result.verified:
+        ties = "; ".join(map(config_text, result.ties[:_TIES_SHOWN]))
+        more = len(result.ties) - _TIES_SHOWN
+        lines |= {
+            "time": f"{duration(result.time_us)} (95%: {interval(result.interval_us)}), {result.protocol}",
+            "floor": f"{duration(result.floor_us)}; the winner takes {factor(result.time_us, result.floor_us)} that"
+            if result.floor_us
+            else "",
+            "gain": f"{factor(result.default_us, result.time_us)} over the default config ({duration(result.default_us)})"
+            if result.default_us
+            else "",
+            "metrics": ", ".join(f"{m['value']:,.1f} {m['unit']} ({m['name']})" for m in result.metrics),
+            "error": f"{result.max_abs_error:.3g} at most; verified",
+            "ties": ties + (f"; and {more} more" if more > 0 else ""),
+            "trials": f"{result.trials} stored; measured {age(result.measured_at)} ago with {result.driver}",
+        }
+    lines["note"] = "; ".join(remarks(result))
+    show(f"{result.op}/{result.case} on {result.adapter}")
+    show("\n".join(f"  {name:8}{text}" for name, text in lines.items() if text))
+
+
+def show_results(results: Sequence[Result]) -> None:
+    if len(results) == 1:
+        return show_result(results[0])
+    show_table(
+        ("case", "adapter", "time", "±", "/floor", "gain", "config", "ties", "age", "note"),
+        (
+            (
+                f"{r.op}/{r.case}",
+                r.adapter,
+                duration(r.time_us),
+                f"{(r.interval_us[1] - r.interval_us[0]) / r.time_us / 2:.1%}"
+                if r.interval_us and r.time_us
+                else "",
+                factor(r.time_us, r.floor_us),
+                factor(r.default_us, r.time_us),
+                config_text(r.config),
+                str(len(r.ties) or ""),
+                age(r.measured_at),
+                "; ".join(remarks(r)).partition("\n")[0],
+            )
+            for r in results
+        ),
+    )

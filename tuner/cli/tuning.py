@@ -1,0 +1,157 @@
+"""The commands that use the GPU: adapters, study, compare and run."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tuner.cli.app import (
+    AdapterText,
+    AsJson,
+    Attrs,
+    CaseName,
+    CaseNames,
+    Db,
+    Kernels,
+    Limits,
+    Op,
+    Specs,
+    app,
+    attributes,
+    open_tuner,
+    pairs,
+)
+from tuner.cli.output import say, show, show_json, show_table
+from tuner.cli.results import show_result
+from tuner.device.device import DEFAULT_TIMEOUT_S
+from tuner.errors import TunerError, UsageError
+from tuner.search.options import Problem
+from tuner.spec.case import config_text
+from tuner.wording import duration
+
+_FEATURES = ("shader-f16", "subgroups", "timestamp-query")
+
+
+@app.command()
+def adapters(as_json: AsJson = False, db: Db = None) -> None:
+    """List this machine's WebGPU adapters."""
+    found = open_tuner(db).adapters()
+    if not found:
+        raise TunerError("no WebGPU adapter found. Install the GPU's Vulkan driver, or Mesa's software one")
+    if as_json:
+        return show_json([adapter.to_json() for adapter in found])
+    show_table(
+        ("name", "vendor", "back end", "type", "features", "driver"),
+        (
+            (
+                adapter.name,
+                f"{adapter.kind.vendor} {adapter.kind.architecture}".strip(),
+                adapter.kind.backend,
+                "software" if adapter.kind.software else "hardware",
+                " ".join(feature for feature in _FEATURES if feature in adapter.features),
+                adapter.driver,
+            )
+            for adapter in found
+        ),
+    )
+
+
+@app.command()
+def study(
+    cases: CaseNames = None,
+    every: Annotated[bool, typer.Option("--all", help="Every case of the specs.")] = False,
+    op: Op = None,
+    preset: Annotated[str | None, typer.Option(help="Only cases of this preset.")] = None,
+    spec: Specs = None,
+    kernel: Kernels = None,
+    adapter: AdapterText = None,
+    overrides: Annotated[
+        list[str] | None, typer.Option("--set", metavar="NAME=a,b", help="A knob's values.")
+    ] = None,
+    limits: Limits = "portable",
+    trials: Annotated[
+        int | None, typer.Option(help="The most configs for a case, stored ones included.")
+    ] = None,
+    budget: Annotated[float | None, typer.Option(metavar="SECONDS", help="The time for each case.")] = None,
+    fresh: Annotated[bool, typer.Option("--fresh", help="Measure again. The history stays.")] = False,
+    timeout: Annotated[
+        float, typer.Option(metavar="SECONDS", help="When a config counts as hung.")
+    ] = DEFAULT_TIMEOUT_S,
+    as_json: AsJson = False,
+    db: Db = None,
+) -> None:
+    """Search cases' configs on the device, verify each, and store every trial."""
+    if every and cases:
+        raise UsageError("give case names or --all, not both")
+    if not (cases or every or op or preset):
+        raise UsageError("name a case, or give --all, --op or --preset; `tuner cases` lists the cases")
+    knobs = {name: text.split(",") for name, text in pairs("--set", overrides).items()}
+    results, skipped, failed = [], 0, 0
+    status = 0
+    with open_tuner(db, spec, kernel) as tuner:
+        for outcome in tuner.studies(
+            *cases or (),
+            op=op,
+            preset=preset,
+            adapter=adapter,
+            overrides=knobs,
+            limits=limits,
+            trials=trials,
+            budget_s=budget,
+            fresh=fresh,
+            timeout_s=timeout,
+        ):
+            if isinstance(outcome, Problem):
+                say(str(outcome))
+                skipped, failed = skipped + outcome.skipped, failed + (not outcome.skipped)
+                # A case that was asked for by name must not be skipped in silence.
+                status = max(status, outcome.error.exit_status if cases or not outcome.skipped else 0)
+            else:
+                results.append(outcome.to_json())
+                if not as_json:
+                    show_result(outcome)
+    if as_json:
+        show_json(results)
+    if len(results) + skipped + failed != 1:
+        say(f"{len(results)} tuned, {skipped} skipped, {failed} failed")
+    raise typer.Exit(status or int(not results))
+
+
+@app.command()
+def compare(case: CaseName, adapter: AdapterText = None, as_json: AsJson = False, db: Db = None) -> None:
+    """Time the winner against the one before the last change."""
+    with open_tuner(db) as tuner:
+        found = tuner.compare(case, adapter=adapter)
+    if as_json:
+        return show_json([found.to_json()])
+    low, high = found.interval
+    show(f"{found.op}/{found.case} on {found.adapter}: {found.verdict}")
+    show(f"  now     {duration(found.time_us)}  {config_text(found.config)}")
+    show(f"  before  {duration(found.previous_time_us)}  {config_text(found.previous_config)}")
+    show(f"  ratio   {found.ratio:.3f} (95%: {low:.3f} to {high:.3f})")
+    if not found.settled:
+        show("  note    the card was asleep, throttled or shared")
+
+
+@app.command()
+def run(
+    op: Annotated[str, typer.Argument(help="An op, such as Clip.")],
+    inputs: Annotated[list[str], typer.Option("--input", metavar="NAME=x.npy", help="An input of the op.")],
+    output: Annotated[str, typer.Option("--output", metavar="NAME=y.npy", help="Where the output goes.")],
+    attrs: Attrs = None,
+    adapter: AdapterText = None,
+    kernel: Kernels = None,
+    db: Db = None,
+) -> None:
+    """Run an op on .npy files, with the stored winner or the best guess."""
+    from tuner.cli.arrays import load_array, save_array
+
+    ((name, path),) = pairs("--output", [output]).items()
+    with open_tuner(db, kernel=kernel) as tuner:
+        expected = tuner.catalog.find(op).kernel.output
+        if name != expected:
+            raise UsageError(f"--output: the output of {op} is named {expected}, not {name}")
+        arrays = {key: load_array(Path(file)) for key, file in pairs("--input", inputs).items()}
+        result = tuner.run(op, arrays, attributes(attrs), adapter=adapter)
+    save_array(Path(path), result.array)
+    say(f"wrote {path} with {config_text(result.config)} ({result.source.replace('_', ' ')})")

@@ -1,0 +1,175 @@
+"""One case on the device: verifies and times Plans, and enters every finding in the ledger."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TypeVar
+
+from tuner.device.device import Device
+from tuner.device.messages import WATCHDOG_US, Comparison, CompileError
+from tuner.device.process import DeviceFault
+from tuner.errors import TunerError
+from tuner.kernel.plan import Plan
+from tuner.search.confirm import compare
+from tuner.search.oracle import Answer, Oracle
+from tuner.search.stats import Samples, summarise
+from tuner.search.stopwatch import Canary, Stopwatch, repeats_for
+from tuner.spec.case import Case, Config
+from tuner.store.ledger import Ledger
+from tuner.store.records import Depth, Stage, Status, Timing, Verdict
+
+T = TypeVar("T")
+# A first run this many times slower than the best, and this long, is also the last.
+TOO_SLOW_FACTOR = 10
+TOO_SLOW_MIN_US = 2e3
+CHECKS_PER_REQUEST = 128
+MAX_RESTARTS = 3
+
+
+@dataclass(eq=False)
+class Candidate:
+    """One Plan, and the configs that generate it. A baseline, such as the floor, has none."""
+
+    plan: Plan
+    configs: list[Config] = field(default_factory=list)
+    verdict: Verdict | None = None
+    time_us: float | None = None
+    """From screening."""
+    first_run_us: float | None = None
+
+    @property
+    def ok(self) -> bool:
+        return self.verdict is not None and self.verdict.status == "ok"
+
+    @property
+    def estimate_us(self) -> float:
+        return self.time_us or self.first_run_us or 1.0
+
+
+def _verdict(comparison: Comparison, answer: Answer, depth: Depth) -> Verdict:
+    if not comparison.bad_count:
+        return Verdict("ok", depth, comparison.max_abs_error, answer.tolerance)
+    # JSON has no NaN or infinity.
+    got, expected = (x if math.isfinite(x) else str(x) for x in (comparison.got, comparison.expected))
+    detail = {
+        "message": f"on {answer.name}, {comparison.bad_count:,} elements are off; the first, at index "
+        f"{comparison.first_bad_index}, is {comparison.got:.8g} and should be {comparison.expected:.8g}",
+        "inputs": answer.name,
+        "bad_count": comparison.bad_count,
+        "first_bad_index": comparison.first_bad_index,
+        "got": got,
+        "expected": expected,
+    }
+    return Verdict("wrong", depth, min(comparison.max_abs_error, 1e308), answer.tolerance, detail)
+
+
+class Bench:
+    def __init__(
+        self, device: Device, ledger: Ledger, oracle: Oracle, case: Case, canary: Canary | None
+    ) -> None:
+        self.device, self.ledger, self._oracle, self._case = device, ledger, oracle, case
+        self.stopwatch = Stopwatch(device.time, case, canary)
+        self.best_us = math.inf
+        self.reload()
+
+    def reload(self) -> None:
+        """Puts the case's data in new buffers."""
+        self.device.load("data", self._oracle.data().contents)
+
+    def judge(self, candidate: Candidate, verdict: Verdict) -> None:
+        candidate.verdict = verdict
+        for config in candidate.configs:
+            self.ledger.verdict(config, candidate.plan, verdict)
+
+    def _fail(self, candidate: Candidate, status: Status, message: str) -> None:
+        self.judge(candidate, Verdict(status, detail={"message": message}))
+
+    def record(self, candidate: Candidate, stage: Stage, samples: Samples, repeats: int) -> Timing | None:
+        """A candidate whose every sample is discarded fails: it has no time to win with."""
+        timing = summarise(samples, repeats, self.stopwatch.settled)
+        if timing is None:
+            if candidate.ok:
+                self._fail(
+                    candidate, "timeout", f"all {len(samples)} timings were zero or less, and discarded"
+                )
+            return None
+        for config in candidate.configs:
+            self.ledger.measurement(config, candidate.plan, stage, timing)
+        return timing
+
+    def probe(self, candidate: Candidate, *, check: bool = True) -> None:
+        """The first run: compiled, timed once, and compared with the reference on the case's data."""
+        slow_us = max(TOO_SLOW_MIN_US, TOO_SLOW_FACTOR * self.best_us)
+        limit_us = max(slow_us, WATCHDOG_US) if self.device.adapter.kind.software else WATCHDOG_US
+        try:
+            try:
+                probe = self.device.probe(candidate.plan, limit_us, check=check)
+            except DeviceFault as fault:
+                if fault.status == "timeout":
+                    raise
+                # Other Plans were compiling in threads. In a new process this one is alone.
+                probe = self.device.probe(candidate.plan, limit_us, check=check)
+        except CompileError as error:
+            return self._fail(candidate, "compile_error", str(error))
+        except DeviceFault as fault:
+            return self._fail(candidate, fault.status, str(fault))
+        if probe.comparison is None:
+            return self._fail(
+                candidate, "too_slow", f"a full run would take over {probe.time_us / 1e6:.1f} s"
+            )
+        candidate.first_run_us = probe.time_us if probe.time_us > 0 else None
+        verdict = _verdict(probe.comparison, self._oracle.data(), "data")
+        if verdict.status == "ok" and probe.time_us > slow_us:
+            message = f"its one run took {probe.time_us / self.best_us:.0f} times as long as the best"
+            verdict = replace(verdict, status="too_slow", detail={"message": message})
+        self.judge(candidate, verdict)
+        if verdict.status == "too_slow":
+            self.record(candidate, "probe", [probe.time_us], 1)
+
+    def rounds(
+        self, candidates: Sequence[Candidate], count: int, repeats: int | None = None
+    ) -> Mapping[str, Samples]:
+        """Samples by Plan id. Without `repeats`, each candidate gets what suits its time."""
+        batches = {
+            c.plan.id: (c.plan, repeats or repeats_for(c.estimate_us), c.estimate_us) for c in candidates
+        }
+        return self.stopwatch.rounds(batches, count) if batches else {}
+
+    def harden(self, candidates: Sequence[Candidate]) -> None:
+        """Runs the hard inputs through the good candidates that have not passed them yet."""
+        waiting = [c for c in candidates if c.verdict and c.ok and c.verdict.depth == "data"]
+        for answer in self._oracle.hard() if waiting else ():
+            self.device.load("hard", answer.contents)
+            for start in range(0, len(waiting), CHECKS_PER_REQUEST):
+                part = [
+                    candidate for candidate in waiting[start : start + CHECKS_PER_REQUEST] if candidate.ok
+                ]
+                work_s = 10 * sum(candidate.estimate_us for candidate in part) / 1e6
+                found = self.device.verify([c.plan for c in part], "hard", work_s) if part else []
+                for candidate, comparison in zip(part, found, strict=True):
+                    if comparison.bad_count:
+                        self.judge(candidate, _verdict(comparison, answer, "hard"))
+        for candidate in waiting:
+            if candidate.verdict and candidate.ok:
+                self.judge(candidate, replace(candidate.verdict, depth="hard"))
+
+    def confirm(self, candidate: Candidate) -> None:
+        answer = self._oracle.data()
+        comparison = compare(self.device.output(candidate.plan), self._case.dtype, answer)
+        self.judge(candidate, _verdict(comparison, answer, "confirmed"))
+
+    def surviving(self, candidates: Sequence[Candidate], work: Callable[[list[Candidate]], T]) -> T:
+        """Runs `work` on the good candidates. If the device dies, those that kill it alone are dropped."""
+        for attempt in range(MAX_RESTARTS):
+            try:
+                return work([candidate for candidate in candidates if candidate.ok])
+            except DeviceFault:
+                for candidate in candidates if attempt else ():
+                    try:
+                        work([candidate] if candidate.ok else [])
+                    except DeviceFault as fault:
+                        self._fail(candidate, fault.status, str(fault))
+        try:
+            return work([candidate for candidate in candidates if candidate.ok])
+        except DeviceFault as fault:
+            raise TunerError(f"the device keeps failing, and no single config is to blame: {fault}") from None

@@ -1,0 +1,92 @@
+"""Answers "did my edit help?": the winner against the one before it, head to head."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from tuner.device.messages import WATCHDOG_US
+from tuner.errors import TunerError
+from tuner.search.oracle import contents_of, require_host_memory
+from tuner.search.stats import MIN_ROUNDS, ratio, summarise
+from tuner.search.stopwatch import Stopwatch, repeats_for
+from tuner.search.study import Session
+from tuner.spec.case import Config
+from tuner.spec.data import generate
+from tuner.store.records import Winner
+from tuner.store.results import Record
+
+MAX_ROUNDS = 60
+BUDGET_US = 3e6
+
+
+@dataclass(frozen=True)
+class HeadToHead(Record):
+    op: str
+    case: str
+    adapter: str
+    verdict: Literal["faster", "slower", "too close to call"]
+    ratio: float
+    """The winner's time over the earlier one's."""
+    interval: tuple[float, float]
+    config: Config
+    time_us: float
+    previous_config: Config
+    previous_time_us: float
+    settled: bool
+
+
+def compare(session: Session, name: str) -> HeadToHead:
+    """Runs the two stored Plans, so the earlier kernel's source need not exist any more."""
+    query, device, adapter = session.query, session.device, session.run.adapter
+    listing = query.snapshot().listing(name)
+    events = query.events(listing.case_id, adapter.kind.id)
+    winners = [e.winner for e in events if e.winner and e.kind in ("chosen", "kept", "regressed")]
+    if not winners:
+        raise TunerError(f"{listing.name} has no winner on {adapter.kind}; run `tuner study` first")
+    current = winners[-1]
+    if any(
+        r.plan_id == current.plan_id and "kernel" in r.changed for r in query.best([name], limits="adapter")
+    ):
+        raise TunerError(
+            f"the kernel has changed since {listing.name} was tuned; run `tuner study`, then compare"
+        )
+    previous = next((winner for winner in reversed(winners) if winner.plan_id != current.plan_id), None)
+    if previous is None:
+        raise TunerError(
+            f"{listing.name} has had only one winner on {adapter.kind}, so there is nothing to compare"
+        )
+
+    pair: dict[str, Winner] = {"now": current, "before": previous}
+    plans = query.plans([winner.plan_id for winner in pair.values()])
+    case = query.cases(listing.op)[listing.case_id]
+    require_host_memory(case)
+    device.load(
+        "data", contents_of(case, {key: generate(tensor, key) for key, tensor in case.inputs.items()})
+    )
+    for plan in plans.values():
+        device.probe(plan, WATCHDOG_US, check=False)
+    repeats = repeats_for(current.time_us)
+    count = int(BUDGET_US / repeats / (current.time_us + previous.time_us))
+    stopwatch = Stopwatch(device.time, case, session.canary)
+    batches = {key: (plans[winner.plan_id], repeats, winner.time_us) for key, winner in pair.items()}
+    samples = stopwatch.rounds(batches, max(2 * MIN_ROUNDS, min(MAX_ROUNDS, count)))
+    found, now, before = (
+        ratio(samples["now"], samples["before"]),
+        summarise(samples["now"]),
+        summarise(samples["before"]),
+    )
+    if now is None or before is None or found.low == 0:
+        raise TunerError("the adapter gave too few usable timings")
+    verdict = found.verdict()
+    return HeadToHead(
+        op=listing.op,
+        case=listing.name,
+        adapter=adapter.name,
+        verdict=verdict if verdict != "tie" and stopwatch.settled else "too close to call",
+        ratio=found.value,
+        interval=(found.low, found.high),
+        config=current.config,
+        time_us=now.time_us,
+        previous_config=previous.config,
+        previous_time_us=before.time_us,
+        settled=stopwatch.settled,
+    )

@@ -1,0 +1,129 @@
+"""From screened candidates to a winner: hard inputs, the race, the read-back, and fresh samples."""
+
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+
+from tuner.search.bench import Bench, Candidate
+from tuner.search.floor import floor_plans
+from tuner.search.race import race
+from tuner.search.stats import MIN_ROUNDS, Samples, usable
+from tuner.search.stopwatch import repeats_for
+from tuner.spec.case import Case
+from tuner.store.records import Timing
+
+MAX_FINALISTS = 12
+# Screening is good to a few percent on a GPU. On a CPU it is far noisier.
+FINALIST_FACTOR = {False: 1.06, True: 1.3}
+MAX_RACE_ROUNDS = 18
+MAX_REPORT_ROUNDS = 20
+# GPU time for each phase. Slow kernels get fewer finalists and rounds, down to what statistics need.
+PHASE_US = 1.5e6
+# The hard inputs go through every config, fastest first, until one set has cost this much.
+HARD_US = 0.3e6
+
+
+@dataclass(frozen=True)
+class Decision:
+    winner: Candidate
+    ties: list[Candidate]
+
+
+@dataclass(frozen=True)
+class Report:
+    timing: Timing
+    floor_us: float | None
+    default_us: float | None
+
+
+def _rounds(candidates: Sequence[Candidate], repeats: int, phase_us: float, most: int) -> int:
+    round_us = repeats * sum(candidate.estimate_us for candidate in candidates)
+    return max(MIN_ROUNDS, min(most, int(phase_us / round_us)))
+
+
+def decide(
+    bench: Bench, ranked: Sequence[Candidate], incumbent: Candidate | None, phase_us: float = PHASE_US
+) -> Decision | None:
+    """The winner has passed the hard inputs and the read-back. None if no candidate does."""
+    while good := [candidate for candidate in ranked if candidate.ok]:
+        repeats = repeats_for(good[0].estimate_us)
+        affordable = int(phase_us / (MIN_ROUNDS * repeats * good[0].estimate_us))
+        reach_us = good[0].estimate_us * FINALIST_FACTOR[bench.device.adapter.kind.software]
+        finalists = [c for c in good[: max(2, min(MAX_FINALISTS, affordable))] if c.estimate_us <= reach_us]
+        if incumbent and incumbent.ok and incumbent not in finalists:
+            finalists.append(incumbent)
+        spent = accumulate(candidate.estimate_us for candidate in good)
+        others = [
+            c for c, cost_us in zip(good, spent, strict=True) if cost_us < HARD_US and c not in finalists
+        ]
+        bench.surviving(finalists + others, bench.harden)
+        decision = (
+            _race(bench, finalists, incumbent, repeats, phase_us) if all(c.ok for c in finalists) else None
+        )
+        if decision:
+            bench.surviving(
+                [decision.winner], lambda alive: [bench.confirm(candidate) for candidate in alive]
+            )
+            if decision.winner.ok:
+                return decision
+    return None
+
+
+def _race(
+    bench: Bench, finalists: list[Candidate], incumbent: Candidate | None, repeats: int, phase_us: float
+) -> Decision | None:
+    """None if a finalist failed on the way."""
+    by_id = {candidate.plan.id: candidate for candidate in finalists}
+
+    def measure(keys: Sequence[str], count: int) -> dict[str, Samples]:
+        found = bench.surviving(
+            [by_id[key] for key in keys], lambda alive: bench.rounds(alive, count, repeats)
+        )
+        return {key: found.get(key, [0.0] * count) for key in keys}
+
+    holder = incumbent.plan.id if incumbent and incumbent in finalists else None
+    finish = race(list(by_id), holder, measure, _rounds(finalists, repeats, phase_us, MAX_RACE_ROUNDS))
+    for key, samples in finish.samples.items():
+        if samples:
+            bench.record(by_id[key], "final", samples, repeats)
+    if not all(candidate.ok for candidate in finalists):
+        return None
+    return Decision(by_id[finish.winner], [by_id[key] for key in finish.ties])
+
+
+def fastest_floor(bench: Bench, case: Case) -> Candidate | None:
+    floors = [Candidate(plan) for plan in floor_plans(case)]
+    bench.device.compile([floor.plan for floor in floors])
+    for floor in floors:
+        bench.probe(floor, check=False)
+    samples = bench.surviving(floors, lambda alive: bench.rounds(alive, 3))
+    for floor in floors:
+        floor.time_us = _median(samples.get(floor.plan.id, ()))
+    return min(
+        (floor for floor in floors if floor.time_us), key=lambda floor: floor.estimate_us, default=None
+    )
+
+
+def _median(samples: Samples) -> float | None:
+    good = usable(samples)
+    return statistics.median(good) if good else None
+
+
+def report(
+    bench: Bench,
+    winner: Candidate,
+    floor: Candidate | None,
+    default: Candidate | None,
+    phase_us: float = PHASE_US,
+) -> Report | None:
+    """Fresh samples: those that selected the winner would flatter it. None if the winner fails now."""
+    together = [candidate for candidate in dict.fromkeys([winner, floor, default]) if candidate]
+    repeats = repeats_for(winner.estimate_us)
+    count = _rounds(together, repeats, phase_us, MAX_REPORT_ROUNDS)
+    samples = bench.surviving(together, lambda alive: bench.rounds(alive, count, repeats))
+    timing = bench.record(winner, "report", samples[winner.plan.id], repeats) if winner.ok else None
+    if timing is None:
+        return None
+    floor_us, default_us = (_median(samples.get(c.plan.id, ())) if c else None for c in (floor, default))
+    return Report(timing, floor_us, timing.time_us if default is winner else default_us)

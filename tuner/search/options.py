@@ -1,0 +1,56 @@
+"""What a user can ask of a study, and how a study reports as it goes."""
+
+from dataclasses import dataclass, field
+
+from tuner.device.adapter import Profile
+from tuner.errors import TunerError, Unsupported, UsageError
+from tuner.spec.case import Entry, Knobs
+
+
+@dataclass(frozen=True)
+class Options:
+    overrides: Knobs = field(default_factory=dict)
+    limits: Profile = "portable"
+    trials: int | None = None
+    """The most configs that the study of one case holds, stored ones included."""
+    budget_s: float | None = None
+    """For each case."""
+    fresh: bool = False
+
+    def __post_init__(self) -> None:
+        if self.limits not in ("portable", "adapter"):
+            raise UsageError(f"limits must be portable or adapter, not {self.limits!r}")
+        for name, bound in (("trials", self.trials), ("budget", self.budget_s)):
+            if bound is not None and not bound > 0:
+                raise UsageError(f"{name} must be more than 0, not {bound}")
+
+
+class Observer:
+    """Hears of a study's progress. This one ignores it."""
+
+    def notice(self, text: str) -> None:
+        pass
+
+    def begin(self, entry: Entry, done: int, target: int) -> None:
+        pass
+
+    def stored(self, count: int, best_us: float | None) -> None:
+        """`count` more trials are in the database."""
+
+    def end(self) -> None:
+        pass
+
+
+@dataclass(frozen=True)
+class Problem:
+    """A case that gave no result: skipped because it is not supported, or failed."""
+
+    entry: Entry
+    error: TunerError
+
+    @property
+    def skipped(self) -> bool:
+        return isinstance(self.error, Unsupported)
+
+    def __str__(self) -> str:
+        return f"{self.entry.label}: {'skipped' if self.skipped else 'failed'}: {self.error}"

@@ -1,0 +1,126 @@
+"""Takes cases through one device in turn, preparing the next while one is measured."""
+
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from importlib import import_module
+from typing import TypeVar
+
+import psutil
+
+from tuner.device.device import Device
+from tuner.errors import DatabaseError, TunerError, Unsupported
+from tuner.kernel.catalog import Catalog
+from tuner.kernel.plan import SIZE_LIMITS
+from tuner.kernel.space import knobs_for
+from tuner.search.options import Observer, Options, Problem
+from tuner.search.oracle import Oracle, host_bytes
+from tuner.search.stopwatch import Canary
+from tuner.search.study import Session, Study
+from tuner.spec.case import Entry
+from tuner.store.ledger import awake_canary_us
+from tuner.store.query import Query
+from tuner.store.records import Run
+from tuner.store.results import StudyResult
+
+T = TypeVar("T")
+LOOKAHEAD = 3
+
+
+@contextmanager
+def session(query: Query, device: Device, command: str, observer: Observer) -> Iterator[Session]:
+    adapter = device.adapter
+    with device.turn(observer.notice):
+        canary = None if adapter.kind.software else Canary(awake_canary_us(query.database, adapter))
+        yield Session(query, device, Run(adapter, command), canary, observer)
+
+
+def each_study(
+    shared: Session,
+    catalog: Catalog,
+    entries: Sequence[Entry],
+    options: Options,
+    work: Callable[[Study], T],
+    prepare: Callable[[Study], None],
+    head_start: Oracle | None = None,
+) -> Iterator[T | Problem]:
+    """One outcome for each entry, in order. One case's failure does not stop the others."""
+
+    def make(entry: Entry, oracle: Oracle | None) -> Study | Problem:
+        try:
+            if entry.unsupported:
+                raise Unsupported(entry.unsupported)
+            study = Study(shared, catalog.ops[entry.op], entry, options, oracle)
+            prepare(study)
+        except DatabaseError:
+            raise
+        except TunerError as error:
+            return Problem(entry, error)
+        return study
+
+    # A software adapter would be timed against the preparation for the same cores.
+    depth = 0 if shared.run.adapter.kind.software else LOOKAHEAD
+    waiting, ready = deque(entries), deque[Study | Problem]()
+    while waiting or ready:
+        while waiting and (not ready or (len(ready) <= depth and _room_for(waiting[0], len(ready)))):
+            ready.append(make(waiting.popleft(), head_start))
+            head_start = None
+        study = ready.popleft()
+        if isinstance(study, Problem):
+            yield study
+            continue
+        outcome: T | Problem
+        try:
+            outcome = work(study)
+        except DatabaseError:
+            raise
+        except TunerError as error:
+            outcome = Problem(study.entry, error.with_traceback(None))
+        except MemoryError:
+            outcome = Problem(study.entry, TunerError("the host ran out of memory"))
+        del study
+        yield outcome
+
+
+def _room_for(entry: Entry, others: int) -> bool:
+    return (
+        bool(entry.unsupported)
+        or 2 * (others + 1) * host_bytes(entry.case) < psutil.virtual_memory().available
+    )
+
+
+def tune_all(
+    open_query: Callable[[], Query],
+    device: Device,
+    catalog: Catalog,
+    entries: Sequence[Entry],
+    options: Options,
+    observer: Observer,
+) -> Iterator[StudyResult | Problem]:
+    for entry in entries:
+        if not entry.unsupported:
+            knobs_for(catalog.ops[entry.op], entry, options.overrides, lambda text: None)
+    query, head_start = open_query(), None
+    # The adapter is still starting. Meanwhile, do what the first study is sure to need.
+    if entries and _sure_to_run(query, entries[0], options):
+        head_start = Oracle(catalog.ops[entries[0].op], entries[0].case)
+        import_module("tuner.search.proposals")
+    adapter = device.adapter
+    software = ": a software adapter, whose winners say nothing about a GPU" if adapter.kind.software else ""
+    observer.notice(f"tuning on {adapter.kind}{software}")
+
+    def prepare(study: Study) -> None:
+        if options.fresh or not study.finished:
+            study.prepare()
+
+    with session(query, device, "study", observer) as shared:
+        outcomes = each_study(shared, catalog, entries, options, Study.tune, prepare, head_start)
+        del head_start
+        yield from outcomes
+
+
+def _sure_to_run(query: Query, entry: Entry, options: Options) -> bool:
+    if entry.unsupported or not _room_for(entry, 0):
+        return False
+    fits = all(t.size_bytes <= min(SIZE_LIMITS.values()) for t in entry.case.tensors.values())
+    return fits and (options.fresh or not query.standings(None, [entry.case.id], options.limits))

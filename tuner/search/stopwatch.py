@@ -1,0 +1,102 @@
+"""Times Plans in shuffled, interleaved rounds, and repeats the rounds that the canary says were disturbed."""
+
+import random
+import statistics
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+from tuner.device.spin import CANARY_STEPS, spin
+from tuner.kernel.plan import Plan
+from tuner.search.stats import usable
+from tuner.spec.case import Case
+
+Batch = tuple[Plan, int, float]
+"""A Plan, its repeats in one timed pass, and an estimate of one repeat's time."""
+
+# A pass has about 2.5 µs of overhead, so short kernels repeat until it lasts this long.
+PASS_US = 1000.0
+MAX_REPEATS = 32
+# A sleeping card is several times slower; a working one's boost clock wanders by a few percent.
+CANARY_TOLERANCE = 1.1
+CANARY_EVERY = 6
+CANARY_ESTIMATE_US = 100.0
+# How long one case may spend on disturbed rounds before its result is marked as unsettled.
+PATIENCE_S = 3.0
+MAX_PASSES = 2000
+
+
+def repeats_for(time_us: float) -> int:
+    return min(MAX_REPEATS, 1 << max(0, int(PASS_US / time_us).bit_length() - 1))
+
+
+@dataclass
+class Canary:
+    """The canary's time on the awake, undisturbed card: the least of what is stored and what is seen."""
+
+    awake_us: float | None = None
+
+
+class Stopwatch:
+    """Without a `canary`, as on a software adapter, which has no clock to watch, every round counts."""
+
+    def __init__(
+        self,
+        run: Callable[[Sequence[Batch]], Sequence[float]],
+        case: Case,
+        canary: Canary | None,
+        patience_s: float = PATIENCE_S,
+    ) -> None:
+        self._run, self._canary, self._patience_s = run, canary, patience_s
+        self._probe: Batch = (Plan.of(case, [spin(case.output_name, CANARY_STEPS)]), 1, CANARY_ESTIMATE_US)
+        self._random = random.Random()
+        self.settled = True
+        self.canary_us: float | None = None
+        """The least that the canary took during this case."""
+
+    def rounds(self, batches: Mapping[str, Batch], count: int) -> dict[str, list[float]]:
+        kept: list[dict[str, float]] = []
+        while len(kept) < count:
+            start = time.monotonic()
+            wanted = min(count - len(kept), max(1, MAX_PASSES // (2 * len(batches) + 2)))
+            measured = self._measure(batches, wanted)
+            good = [times for times, canaries in measured if self._undisturbed(canaries)]
+            if len(good) < wanted and self._patience_s <= 0:
+                self.settled, good = False, [times for times, _ in measured]
+            self._patience_s -= (time.monotonic() - start) * (1 - len(good) / wanted)
+            kept += good
+        return {key: [times[key] for times in kept] for key in batches}
+
+    def _measure(
+        self, batches: Mapping[str, Batch], count: int
+    ) -> list[tuple[dict[str, float], list[float]]]:
+        orders = [self._order(list(batches)) for _ in range(count)]
+        times = iter(
+            self._run([self._probe if key is None else batches[key] for order in orders for key in order])
+        )
+        measured = []
+        for order in orders:
+            pairs = [(key, next(times)) for key in order]
+            canaries = usable([time_us for key, time_us in pairs if key is None])
+            if self._canary and canaries:
+                typical_us = statistics.median_high(canaries)
+                self.canary_us = min(typical_us, self.canary_us or typical_us)
+                self._canary.awake_us = min(typical_us, self._canary.awake_us or typical_us)
+            measured.append(({key: time_us for key, time_us in pairs if key is not None}, canaries))
+        return measured
+
+    def _order(self, keys: list[str]) -> list[str | None]:
+        """None stands for the canary."""
+        self._random.shuffle(keys)
+        if self._canary is None:
+            return [*keys]
+        parts = [keys[start : start + CANARY_EVERY] for start in range(0, len(keys), CANARY_EVERY)]
+        return [None, *(key for part in parts for key in (*part, None))]
+
+    def _undisturbed(self, canaries: Sequence[float]) -> bool:
+        if self._canary is None:
+            return True
+        # The mean, because another program's time slice hits few passes, and those hard.
+        return bool(canaries) and statistics.fmean(canaries) <= CANARY_TOLERANCE * (
+            self._canary.awake_us or 0
+        )

@@ -1,0 +1,288 @@
+"""The study of one case on one adapter, from what is stored to a verified winner."""
+
+import math
+import time
+from collections import Counter
+from dataclasses import dataclass, replace
+
+from tuner.advice import Adviser
+from tuner.device.device import Device
+from tuner.errors import TunerError, Unsupported
+from tuner.kernel.catalog import Loaded
+from tuner.kernel.space import Space, knobs_for
+from tuner.search import finals
+from tuner.search.bench import Bench, Candidate
+from tuner.search.floor import floor_plans
+from tuner.search.options import Observer, Options
+from tuner.search.oracle import Oracle, check_id, require_host_memory
+from tuner.search.screening import Field, search, time_briefly
+from tuner.search.stopwatch import Canary
+from tuner.spec.case import Config, Entry, config_text
+from tuner.store.ledger import NEVER, Ledger
+from tuner.store.query import Query, Standing
+from tuner.store.records import EventKind, Run, Winner
+from tuner.store.results import StudyResult
+from tuner.store.snapshot import Listing
+
+# The rest of a budget is for the finals.
+SEARCH_SHARE = 0.7
+WARM_STARTS = 4
+
+
+@dataclass(frozen=True)
+class Session:
+    """What the studies of one command on one adapter share."""
+
+    query: Query
+    device: Device
+    run: Run
+    canary: Canary | None
+    observer: Observer
+
+
+class Study:
+    """Making one reads the database and allocates nothing. `Unsupported` says why the case cannot run."""
+
+    def __init__(
+        self, session: Session, loaded: Loaded, entry: Entry, options: Options, oracle: Oracle | None = None
+    ) -> None:
+        self.session, self.entry, self.options, self._oracle = session, entry, options, oracle
+        notice = session.observer.notice
+        knobs = knobs_for(loaded, entry, options.overrides, notice)
+        if options.limits == "adapter" and "WORKGROUP_SIZE" in entry.knobs.keys() - options.overrides.keys():
+            notice(
+                f"{entry.op}: --limits adapter does not widen the spec's list of WORKGROUP_SIZE; --set does"
+            )
+        self.space = Space(loaded, entry.case, session.run.adapter.capabilities(options.limits), knobs)
+        if refusal := self.space.refusal():
+            raise Unsupported(f"it {refusal} on {session.run.adapter.name}")
+        self.check_id = check_id(loaded)
+        self.ledger = Ledger(session.query.database, session.run, entry.case, self.check_id)
+        self._bench: Bench | None = None
+        self.new_trials = 0
+        self.reload()
+        if not self.field.configs:
+            raise TunerError("no config of the space is legal for this case within the limits profile")
+
+    def reload(self) -> None:
+        self.stored = self.ledger.load(self.options.limits)
+        self.field = Field(self.space, self.stored, self.options.trials)
+
+    @property
+    def standing(self) -> Winner | None:
+        """This environment's winner, if its Plan, its verdict and its protocol are still today's."""
+        winner = self.stored.standing_here and self.stored.standing_here.winner
+        plan = winner and self.space.plan(winner.config)
+        now = (plan and plan.id, self.check_id, self.session.run.adapter.protocol)
+        return winner if winner and (winner.plan_id, winner.check_id, winner.protocol) == now else None
+
+    @property
+    def finished(self) -> bool:
+        event, winner, stored = self.stored.standing_here, self.standing, self.stored
+        decided = event is not None and event.at > max(stored.reset_at, stored.last_trial_at)
+        return decided and winner is not None and winner.settled and not self.field.remaining
+
+    def prepare(self, *, whole_space: bool = True) -> None:
+        """Starts on the reference and on compiling, to overlap other work."""
+        if self._oracle is None:
+            require_host_memory(self.entry.case)
+            self._oracle = Oracle(self.space.loaded, self.entry.case)
+        exhaustive = whole_space and self.field.target == len(self.field.configs)
+        configs = [*filter(None, [self.incumbent_config]), *(self.field.configs if exhaustive else [])]
+        plans = [plan for config in configs if (plan := self.space.plan(config))]
+        self.session.device.compile(plans + floor_plans(self.entry.case))
+
+    @property
+    def bench(self) -> Bench:
+        if self._bench is None:
+            if self._oracle is None:
+                self.prepare(whole_space=False)
+            assert self._oracle is not None
+            self._bench = Bench(
+                self.session.device, self.ledger, self._oracle, self.entry.case, self.session.canary
+            )
+        return self._bench
+
+    @property
+    def incumbent_config(self) -> Config | None:
+        """The config that stands, even from another driver or an earlier version of the kernel."""
+        event = self.stored.standing_here or self.stored.standing
+        return (
+            event.winner.config if event and event.winner and self.space.plan(event.winner.config) else None
+        )
+
+    def reset(self) -> None:
+        """Outdates the stored trials, unless the last reset's study is unfinished, which then resumes."""
+        event, reset_at = self.stored.standing_here, self.stored.reset_at
+        undecided = event is None or event.at < reset_at
+        resumes = reset_at > NEVER and undecided and (self.field.remaining or self.field.ranked())
+        if self.stored.tried and not resumes:
+            self.ledger.event("reset", self.options.limits)
+            self.ledger.commit()
+            self.reload()
+
+    def tune(self) -> StudyResult:
+        began, observer = time.monotonic(), self.session.observer
+        self.ledger.name(self.entry)
+        self.reload()
+        if self.options.fresh:
+            self.reset()
+        if self.finished:
+            observer.notice(
+                f"{self.entry.name}: already tuned, so nothing was measured; --fresh measures again"
+            )
+            assert self.standing is not None
+            if self.standing != (current := self._of_this_source(self.standing)):
+                self.ledger.event(
+                    "kept", self.options.limits, current, note="the edit left the winner's Plan as it was"
+                )
+            return self.result()
+
+        def stored(count: int) -> None:
+            self.new_trials += count
+            observer.stored(count, next((candidate.time_us for candidate in self.field.ranked()), None))
+
+        observer.begin(self.entry, len(self.field.done), self.field.target)
+        try:
+            budget_s = self.options.budget_s or math.inf
+            search(self.bench, self.field, self._starts(), began + SEARCH_SHARE * budget_s, stored)
+            self._conclude(min(finals.PHASE_US, (1 - SEARCH_SHARE) * budget_s * 1e6 / 3))
+        finally:
+            observer.end()
+        return self.result()
+
+    def _starts(self) -> list[Config]:
+        starts = [*filter(None, [self.incumbent_config]), self.space.default]
+        if self.field.target < len(self.field.configs):
+            guesses = Adviser(self.session.query).guesses(
+                self.space, self.session.run.adapter.kind, self.options.limits
+            )
+            starts += [guess.config for guess, _ in zip(guesses, range(WARM_STARTS), strict=False)]
+        return starts
+
+    def _of_this_source(self, winner: Winner) -> Winner:
+        source = self.space.loaded.source
+        return replace(winner, kernel_location=source.location, kernel_source=source.whole)
+
+    def entrant(self, config: Config) -> Candidate:
+        """The screened candidate of a config that may lie outside the space."""
+        candidate = self.field.candidate(config)
+        if not self.field.finished(candidate):
+            self.bench.probe(candidate)
+            time_briefly(self.bench, [candidate])
+        return candidate
+
+    def default_baseline(self) -> Candidate | None:
+        plan = self.space.plan(self.space.default)
+        if plan is None:
+            return None
+        candidate = self.field.candidates.get(plan.id) or Candidate(plan)
+        if candidate.verdict is None:
+            self.bench.probe(candidate)
+        return candidate
+
+    def winner_of(self, candidate: Candidate, report: finals.Report, ties: list[Config]) -> Winner:
+        timing, source = report.timing, self.space.loaded.source
+        assert candidate.verdict is not None and candidate.verdict.max_abs_error is not None
+        config = self.incumbent_config
+        return Winner(
+            config=config if config is not None and config in candidate.configs else candidate.configs[0],
+            plan_id=candidate.plan.id,
+            time_us=timing.time_us,
+            low_us=timing.low_us,
+            high_us=timing.high_us,
+            floor_us=report.floor_us,
+            default_us=report.default_us,
+            ties=ties,
+            settled=timing.settled,
+            complete=len(self.field.done) >= self.field.full_target,
+            max_abs_error=candidate.verdict.max_abs_error,
+            protocol=self.session.run.adapter.protocol,
+            check_id=self.check_id,
+            kernel_location=source.location,
+            kernel_source=source.whole,
+        )
+
+    def announce(self, kind: EventKind, winner: Winner, note: str | None = None) -> None:
+        self.ledger.event(
+            kind, self.options.limits, winner, note=note, canary_us=self.bench.stopwatch.canary_us
+        )
+        self.ledger.commit()
+
+    def revoke_if_failed(self, candidate: Candidate) -> None:
+        """A Plan that fails leaves `best`, in every limits profile that it stands in."""
+        failed = candidate.verdict is not None and candidate.verdict.status not in ("ok", "too_slow")
+        for event in reversed(self.stored.events):
+            if failed and event.winner and event.winner.plan_id == candidate.plan.id:
+                assert candidate.verdict is not None
+                if event.kind != "revoked":
+                    self.announce(
+                        "revoked", event.winner, f"{candidate.verdict.status}: {candidate.verdict.message}"
+                    )
+                return
+
+    def _conclude(self, phase_us: float) -> None:
+        bench, config = self.bench, self.incumbent_config
+        incumbent = self.entrant(config) if config is not None else None
+        floor = finals.fastest_floor(bench, self.entry.case)
+        report = None
+        while report is None and (decision := finals.decide(bench, self.field.ranked(), incumbent, phase_us)):
+            report = finals.report(bench, decision.winner, floor, self.default_baseline(), phase_us)
+        bench.ledger.commit()
+        for candidate in self.field.candidates.values():
+            self.revoke_if_failed(candidate)
+        if report is None or decision is None:
+            raise TunerError(f"no config passed: {self._failures()}")
+        if failures := self._failures(detail=False):
+            self.session.observer.notice(f"{self.entry.name}: {failures}; `tuner trials` has the causes")
+
+        winner = self.winner_of(decision.winner, report, [tie.configs[0] for tie in decision.ties])
+        if not winner.settled:
+            self.session.observer.notice(
+                f"{self.entry.name}: the card was asleep, throttled or shared throughout"
+            )
+        if not winner.settled and self.standing and self.standing.settled and incumbent and incumbent.ok:
+            self.announce("unsettled", winner)
+        else:
+            before = self.stored.standing_here or self.stored.standing
+            same = before and before.winner and before.winner.plan_id == winner.plan_id
+            self.announce("kept" if same else "chosen", winner)
+        if winner.config not in self.field.configs:
+            self.session.observer.notice(
+                f"{self.entry.name}: nothing in this space is clearly faster than the standing winner"
+            )
+
+    def _failures(self, *, detail: bool = True) -> str:
+        failed = [c for c in self.field.candidates.values() if c.verdict and not c.ok]
+        counts = Counter(c.verdict.status for c in failed for _ in c.configs if c.verdict)
+        if not detail:
+            # Being slow is no failure.
+            del counts["too_slow"]
+        summary = ", ".join(f"{count} {status}" for status, count in counts.items())
+        if detail and failed and failed[0].verdict:
+            return f"{summary}. With {config_text(failed[0].configs[0])}:\n{failed[0].verdict.message}"
+        return summary
+
+    def result(self) -> StudyResult:
+        """This environment's standing winner. The study's memory is let go."""
+        self.ledger.name(self.entry)
+        self.ledger.commit()
+        self._bench = self._oracle = None
+        query, adapter, limits = self.session.query, self.session.run.adapter, self.options.limits
+        event = self.ledger.standing_here(limits)
+        if event is None or event.winner is None:
+            raise TunerError("no winner stands")
+        snapshot, count = query.snapshot(), self.ledger.trial_count()
+        listing = Listing(self.entry.op, self.entry.name, self.entry.case.id, self.entry.metrics)
+        row = Standing(
+            adapter.kind.id,
+            limits,
+            listing.case_id,
+            event.environment_id,
+            event.at,
+            count,
+            None,
+            event.winner,
+        )
+        found = replace(query.result(snapshot, listing, row), stale=False, changed=[])
+        return StudyResult(**vars(found), new_trials=self.new_trials)

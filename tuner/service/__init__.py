@@ -1,0 +1,1 @@
+"""Tuning on a schedule and across machines, and the HTTP service."""

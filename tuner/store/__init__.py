@@ -1,0 +1,1 @@
+"""The database. Reading it needs no GPU, no NumPy and no kernel code."""

@@ -1,0 +1,124 @@
+"""Connections, transactions and retries, the same on SQLite and PostgreSQL."""
+
+import time
+from collections.abc import Callable, Mapping, Sequence
+from importlib import import_module
+from pathlib import Path
+from typing import Any, TypeVar
+
+from sqlalchemy import Connection, Table, create_engine, select, update
+from sqlalchemy.exc import DBAPIError, OperationalError
+
+from tuner.errors import DatabaseError
+from tuner.store import migrate, schema
+from tuner.store.location import database_url, describe, scrubbed
+
+T = TypeVar("T")
+SQLITE_BUSY_S = 120
+CONNECT_TIMEOUT_S = 10
+_REVISION = select(schema.revision.c.number)
+
+
+class Database:
+    """An open database of the current format.
+
+    A missing SQLite file is made only if `create` is set. `upgrade` migrates even a shared database.
+    A PostgreSQL server that goes away is tried again for `patience_s`.
+    """
+
+    def __init__(
+        self,
+        target: str | Path | None = None,
+        *,
+        create: bool = True,
+        upgrade: bool = False,
+        patience_s: float = 60,
+    ) -> None:
+        self.url = database_url(target)
+        self.name = describe(self.url)
+        self.is_sqlite = self.url.drivername == "sqlite"
+        if self.is_sqlite:
+            self._make_folder(create)
+            options: dict[str, Any] = {"timeout": SQLITE_BUSY_S}
+        else:
+            options = {} if "connect_timeout" in self.url.query else {"connect_timeout": CONNECT_TIMEOUT_S}
+        # Reads need no transaction, and `_transaction` begins its own.
+        self.engine = create_engine(
+            self.url, connect_args=options, isolation_level="AUTOCOMMIT", hide_parameters=True
+        )
+        # A server that was never there is a wrong address, not a restart.
+        self._patience_s = 0.0
+        try:
+            version = self.read(lambda connection: migrate.stored_version(connection, self.name))
+            if version != migrate.known_versions()[-1]:
+                self._transaction(lambda connection: migrate.upgrade(connection, self.name, asked=upgrade))
+        except DatabaseError:
+            self.close()
+            raise
+        self._patience_s = patience_s
+
+    def _make_folder(self, create: bool) -> None:
+        path = Path(self.name)
+        try:
+            if not create and not path.exists():
+                raise DatabaseError(f"there is no database at {path} yet; `tuner study` makes it")
+            path.parent.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise DatabaseError(f"database {path}: {error.strerror}: {error.filename}") from None
+
+    def read(self, work: Callable[[Connection], T]) -> T:
+        """Runs `work`, again if the connection is lost."""
+        deadline = None
+        while True:
+            connected = False
+            try:
+                with self.engine.connect() as connection:
+                    connected = True
+                    return work(connection)
+            except DBAPIError as error:
+                lost = error.connection_invalidated or (isinstance(error, OperationalError) and not connected)
+                deadline = deadline or time.monotonic() + self._patience_s
+                if self.is_sqlite or not lost or time.monotonic() >= deadline:
+                    cause = scrubbed(str(error.orig).strip().partition("\n")[0], self.url)
+                    raise DatabaseError(f"database {self.name}: {cause}") from None
+                time.sleep(0.25)
+
+    def write(self, work: Callable[[Connection], T]) -> T:
+        """Runs `work` in a transaction, one writer at a time. It must be harmless to run twice."""
+
+        def counted(connection: Connection) -> T:
+            connection.execute(update(schema.revision).values(number=schema.revision.c.number + 1))
+            return work(connection)
+
+        return self._transaction(counted)
+
+    def _transaction(self, work: Callable[[Connection], T]) -> T:
+        def attempt(connection: Connection) -> T:
+            if self.is_sqlite:
+                connection.exec_driver_sql("PRAGMA foreign_keys = ON")
+            # IMMEDIATE waits for the lock at once; a lock upgraded later fails instead of waiting.
+            connection.exec_driver_sql("BEGIN IMMEDIATE" if self.is_sqlite else "BEGIN")
+            try:
+                result = work(connection)
+                connection.exec_driver_sql("COMMIT")
+            except BaseException:
+                # Closing the connection rolls back, whatever state it is in.
+                connection.invalidate()
+                raise
+            return result
+
+        return self.read(attempt)
+
+    def revision(self) -> int:
+        """Changes with every write."""
+        return self.read(lambda connection: int(connection.execute(_REVISION).scalar_one()))
+
+    def close(self) -> None:
+        self.engine.dispose()
+
+
+def add_missing(connection: Connection, table: Table, rows: Sequence[Mapping[str, Any]]) -> None:
+    """Inserts the rows whose id is not there yet."""
+    if rows:
+        insert = import_module(f"sqlalchemy.dialects.{connection.dialect.name}").insert
+        connection.execute(insert(table).on_conflict_do_nothing(), rows)

@@ -1,0 +1,298 @@
+"""The one query layer, behind the command line, the Python API, the HTTP API and the pages."""
+
+import time
+from collections import Counter
+from collections.abc import Callable, Collection, Hashable, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, TypeVar
+
+from sqlalchemy import Connection, select
+
+from tuner.device.adapter import AdapterClass, Profile
+from tuner.kernel.plan import Plan
+from tuner.kernel.source import read_source
+from tuner.spec.case import Case
+from tuner.store import schema as db
+from tuner.store.database import Database
+from tuner.store.records import Event, Winner, study_id
+from tuner.store.results import HistoryPoint, Result, Trial
+from tuner.store.snapshot import Environment, Listing, Snapshot, read_snapshot
+from tuner.store.standings import read_events
+
+T = TypeVar("T")
+# How long a kernel folder's fingerprint is trusted before its files are read again.
+SOURCE_CACHE_S = 1.0
+MAX_CACHED_ANSWERS = 4096
+
+
+@dataclass(frozen=True)
+class Standing:
+    class_id: str
+    limits: Profile
+    case_id: str
+    environment_id: str
+    at: datetime
+    trials: int
+    regression: str | None
+    winner: Winner
+
+
+def changes(before: Event, driver: str, wgpu_version: str, kernel_source: str) -> list[str]:
+    """What differs from the time of an event."""
+    assert before.winner is not None
+    pairs = {
+        "driver": (before.driver, driver),
+        "wgpu": (before.wgpu_version, wgpu_version),
+        "kernel": (before.winner.kernel_source, kernel_source),
+    }
+    return [name for name, (old, new) in pairs.items() if old != new]
+
+
+class Query:
+    """Answers are cached until the database or a kernel's files change. Do not modify them."""
+
+    def __init__(self, database: Database) -> None:
+        self.database = database
+        self._revision = -1
+        self._answers: dict[Hashable, Any] = {}
+        self._sources: dict[str, str | None] = {}
+        self._sources_at = time.monotonic()
+
+    def cached(self, key: Hashable, answer: Callable[[], T]) -> T:
+        revision = self.database.revision()
+        if revision != self._revision or self._kernels_changed() or len(self._answers) > MAX_CACHED_ANSWERS:
+            self._answers, self._revision = {}, revision
+        answers = self._answers
+        if key not in answers:
+            answers[key] = answer()
+        found: T = answers[key]
+        return found
+
+    def _kernels_changed(self) -> bool:
+        if time.monotonic() - self._sources_at < SOURCE_CACHE_S:
+            return False
+        before, self._sources, self._sources_at = dict(self._sources), {}, time.monotonic()
+        return before != {location: self._source(location) for location in before}
+
+    def _source(self, location: str) -> str | None:
+        sources = self._sources
+        if location not in sources:
+            source = read_source(location)
+            sources[location] = source and source.whole
+        return sources[location]
+
+    def snapshot(self) -> Snapshot:
+        return self.cached("snapshot", lambda: self.database.read(read_snapshot))
+
+    def cases(self, op: str | None = None) -> dict[str, Case]:
+        """The stored cases by id."""
+        query = select(db.cases.c["id", "content"]).where(*([db.cases.c.op == op] if op else []))
+
+        def read(connection: Connection) -> dict[str, Case]:
+            return {row.id: Case.from_json(row.content) for row in connection.execute(query)}
+
+        return self.cached(("cases", op), lambda: self.database.read(read))
+
+    def standings(
+        self, class_ids: Collection[str] | None, case_ids: Collection[str] | None, limits: Profile
+    ) -> list[Standing]:
+        """None means all. A portable winner stands within the adapter's limits too, unless that has its own."""
+        table = db.standings.c
+        query = select(db.standings).where(table.limits.in_(sorted({limits, "portable"})))
+        if class_ids is not None:
+            query = query.where(table.class_id.in_(class_ids))
+        # SQLite allows 32,766 parameters.
+        if case_ids is not None and len(case_ids) < 10_000:
+            query = query.where(table.case_id.in_(case_ids))
+        found: dict[tuple[str, str], Standing] = {}
+        for *fields, winner in self.database.read(lambda connection: connection.execute(query).all()):
+            row = Standing(*fields, Winner(**winner))  # type: ignore[call-arg, misc]
+            key = row.class_id, row.case_id
+            if (case_ids is None or row.case_id in case_ids) and (row.limits == limits or key not in found):
+                found[key] = row
+        return list(found.values())
+
+    def best(
+        self,
+        cases: Sequence[str] = (),
+        *,
+        adapter: str | None = None,
+        op: str | None = None,
+        limits: Profile = "portable",
+    ) -> list[Result]:
+        """The measured winners, by case and then adapter. `tuner.advice` adds guesses."""
+
+        def answer() -> list[Result]:
+            snapshot = self.snapshot()
+            listings = [snapshot.listing(name, op) for name in dict.fromkeys(cases)] or [
+                listing
+                for listing in snapshot.listings.values()
+                if not op or listing.op.casefold() == op.casefold()
+            ]
+            class_ids = [kind.id for kind in snapshot.matching(adapter)]
+            case_ids = {listing.case_id for listing in listings} if cases or op else None
+            rows = {(row.case_id, row.class_id): row for row in self.standings(class_ids, case_ids, limits)}
+            if any(row.environment_id not in snapshot.environments for row in rows.values()):
+                snapshot = self.snapshot()
+            return [
+                self.result(snapshot, listing, row)
+                for listing in listings
+                for class_id in class_ids
+                if (row := rows.get((listing.case_id, class_id)))
+            ]
+
+        return list(self.cached(("best", tuple(cases), adapter, op, limits), answer))
+
+    def result(self, snapshot: Snapshot, listing: Listing, row: Standing) -> Result:
+        winner, kind = row.winner, snapshot.classes[row.class_id]
+        environment = snapshot.environments[row.environment_id]
+        changed = self._changed(winner, environment, snapshot.newest[row.class_id])
+        return Result(
+            op=listing.op,
+            case=listing.name,
+            adapter=kind.name,
+            config=winner.config,
+            source="measured",
+            limits=row.limits,
+            case_id=row.case_id,
+            class_id=row.class_id,
+            backend=kind.backend,
+            time_us=winner.time_us,
+            interval_us=(winner.low_us, winner.high_us),
+            floor_us=winner.floor_us,
+            default_us=winner.default_us,
+            verified=True,
+            max_abs_error=winner.max_abs_error,
+            metrics=[
+                {"type": m.type, "name": m.name, "value": m.rate(winner.time_us), "unit": m.unit}
+                for m in listing.metrics
+            ],
+            ties=winner.ties,
+            settled=winner.settled,
+            complete=winner.complete,
+            stale=bool(changed),
+            changed=changed,
+            regression=row.regression,
+            protocol=winner.protocol.partition("/")[0],
+            driver=environment.driver,
+            measured_at=row.at,
+            trials=row.trials,
+            plan_id=winner.plan_id,
+        )
+
+    def _changed(self, winner: Winner, then: Environment, newest: Environment) -> list[str]:
+        # Where this machine lacks the kernel's folder, nothing shows that it changed.
+        changed = [] if self._source(winner.kernel_location) in (None, winner.kernel_source) else ["kernel"]
+        if then is not newest:
+            changed += ["driver"] * (then.driver != newest.driver) + ["wgpu"] * (
+                then.wgpu_version != newest.wgpu_version
+            )
+        return changed
+
+    def plans(self, plan_ids: Collection[str]) -> dict[str, Plan]:
+        def read(connection: Connection) -> dict[str, Plan]:
+            found = {}
+            for plan_id in set(plan_ids):
+                content = connection.execute(select(db.plans.c.content).filter_by(id=plan_id)).scalar_one()
+                wanted = db.shaders.c.id.in_([step["shader"] for step in content["passes"]])
+                shaders = {row.id: row.wgsl for row in connection.execute(select(db.shaders).where(wanted))}
+                found[plan_id] = Plan.from_json(content, shaders)
+            return found
+
+        return self.database.read(read)
+
+    def _studies(self, case: str, adapter: str | None) -> tuple[str, list[AdapterClass]]:
+        snapshot = self.snapshot()
+        case_id = snapshot.listing(case).case_id
+        query = select(db.studies.c.class_id).filter_by(case_id=case_id)
+        tuned = set(self.database.read(lambda connection: connection.scalars(query).all()))
+        kinds = [kind for kind in snapshot.matching(adapter) if kind.id in tuned]
+        if not kinds:
+            raise snapshot.nothing_matches(f"study of {case} on an adapter that matches {adapter!r}")
+        return case_id, kinds
+
+    def trials(self, case: str, *, adapter: str | None = None) -> list[Trial]:
+        case_id, kinds = self._studies(case, adapter)
+        return [trial for kind in kinds for trial in self.study_trials(case_id, kind.id)]
+
+    def study_trials(self, case_id: str, class_id: str) -> list[Trial]:
+        """Good trials first, fastest first."""
+        snapshot, mine = self.snapshot(), db.trials.c.study_id == study_id(case_id, class_id)
+        timed = db.measurements.c[
+            "trial_id", "plan_id", "environment_id", "time_us", "low_us", "high_us", "discarded", "settled"
+        ]
+        verdict_rows = (
+            select(db.verdicts, db.trials.c.config, db.environments.c.driver)
+            .select_from(db.verdicts.join(db.trials).join(db.environments))
+            .where(mine)
+            .order_by(db.verdicts.c.at)
+        )
+        timing_rows = select(timed).join(db.trials).where(mine).order_by(db.measurements.c.at)
+        verdicts, timings = self.database.read(
+            lambda c: (c.execute(verdict_rows).all(), c.execute(timing_rows).all())
+        )
+        counts = Counter(row.trial_id for row in timings)
+        latest = {tuple(row[:3]): row for row in timings}
+        trials = []
+        for verdict in {row.trial_id: row for row in verdicts}.values():
+            timing = latest.get((verdict.trial_id, verdict.plan_id, verdict.environment_id))
+            trials.append(
+                Trial(
+                    adapter=snapshot.classes[class_id].name,
+                    config=verdict.config,
+                    status=verdict.status,
+                    time_us=timing.time_us if timing else None,
+                    interval_us=(timing.low_us, timing.high_us) if timing else None,
+                    max_abs_error=verdict.max_abs_error,
+                    checked=verdict.depth,
+                    tolerance=verdict.tolerance,
+                    detail=verdict.detail,
+                    discarded=timing.discarded if timing else 0,
+                    settled=timing.settled if timing else None,
+                    measurements=counts[verdict.trial_id],
+                    driver=verdict.driver,
+                    measured_at=verdict.at,
+                    plan_id=verdict.plan_id,
+                    class_id=class_id,
+                )
+            )
+        return sorted(trials, key=lambda trial: (trial.status != "ok", trial.time_us or float("inf")))
+
+    def events(self, case_id: str, class_id: str) -> list[Event]:
+        return self.database.read(lambda connection: read_events(connection, study_id(case_id, class_id)))
+
+    def history(self, case: str, *, adapter: str | None = None) -> list[HistoryPoint]:
+        case_id, kinds = self._studies(case, adapter)
+        return [point for kind in kinds for point in self.study_history(case_id, kind)]
+
+    def study_history(self, case_id: str, kind: AdapterClass) -> list[HistoryPoint]:
+        """Oldest first."""
+        points = []
+        previous: dict[tuple[str, int], Event] = {}
+        for event in self.events(case_id, kind.id):
+            if (winner := event.winner) is None:
+                continue
+            before = previous.get((event.host, event.card), event)
+            previous[event.host, event.card] = event
+            points.append(
+                HistoryPoint(
+                    adapter=kind.name,
+                    host=event.host,
+                    card=event.card,
+                    event=event.kind,
+                    limits=event.limits,
+                    config=winner.config,
+                    time_us=winner.time_us,
+                    interval_us=(winner.low_us, winner.high_us),
+                    floor_us=winner.floor_us,
+                    settled=winner.settled,
+                    driver=event.driver,
+                    wgpu_version=event.wgpu_version,
+                    measured_at=event.at,
+                    plan_id=winner.plan_id,
+                    note=event.note,
+                    changed=changes(before, event.driver, event.wgpu_version, winner.kernel_source),
+                )
+            )
+        return points

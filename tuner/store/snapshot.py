@@ -1,0 +1,114 @@
+"""The small tables, read whole: case names, adapter classes and their environments."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from sqlalchemy import Connection, select
+
+from tuner.device.adapter import AdapterClass
+from tuner.errors import TunerError, UsageError
+from tuner.spec.case import Metric
+from tuner.spec.select import resolve_name
+from tuner.store import schema as db
+from tuner.store.standings import first_seen
+
+
+@dataclass(frozen=True)
+class Listing:
+    """A name of a stored case."""
+
+    op: str
+    name: str
+    case_id: str
+    metrics: tuple[Metric, ...]
+
+
+@dataclass(frozen=True)
+class Environment:
+    id: str
+    class_id: str
+    driver: str
+    wgpu_version: str
+    features: Sequence[str]
+    limits: Mapping[str, int]
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    listings: Mapping[tuple[str, str], Listing]
+    classes: Mapping[str, AdapterClass]
+    environments: Mapping[str, Environment]
+    """Oldest first."""
+
+    @cached_property
+    def newest(self) -> dict[str, Environment]:
+        """By class id."""
+        return {environment.class_id: environment for environment in self.environments.values()}
+
+    @cached_property
+    def names_of(self) -> dict[str, list[Listing]]:
+        """By case id."""
+        names = defaultdict(list)
+        for listing in self.listings.values():
+            names[listing.case_id].append(listing)
+        return dict(names)
+
+    @cached_property
+    def _by_spelling(self) -> dict[str, list[tuple[str, str]]]:
+        pairs = defaultdict(list)
+        for op, name in self.listings:
+            for spelling in (name, f"{op}/{name}"):
+                pairs[spelling.casefold()].append((op, name))
+        return dict(pairs)
+
+    def _named(self, text: str, op: str | None = None) -> list[tuple[str, str]]:
+        pairs = self._by_spelling.get(text.strip().casefold(), [])
+        return [pair for pair in pairs if not op or pair[0].casefold() == op.casefold()]
+
+    def knows(self, text: str, op: str | None = None) -> bool:
+        return bool(self._named(text, op))
+
+    def listing(self, text: str, op: str | None = None) -> Listing:
+        try:
+            return self.listings[
+                resolve_name(text, self._named(text, op) or self.listings.keys() - self._named(text))
+            ]
+        except UsageError as error:
+            if self.knows(text, op):
+                raise
+            raise TunerError(f"nothing is stored for this case: {error}") from None
+
+    def matching(self, text: str | None) -> list[AdapterClass]:
+        return [kind for kind in self.classes.values() if not text or kind.matches(text)]
+
+    def nothing_matches(self, what: str) -> TunerError:
+        known = ", ".join(sorted(map(str, self.classes.values()))) or "none; run `tuner study` first"
+        return TunerError(f"no {what}. Adapters in the database: {known}")
+
+
+def read_snapshot(connection: Connection) -> Snapshot:
+    listings: dict[tuple[str, str], Listing] = {}
+    replaced: dict[str, Listing] = {}
+    for row in connection.execute(select(db.case_names).order_by(db.case_names.c.id)):
+        listing = Listing(row.op, row.name, row.case_id, tuple(Metric(**metric) for metric in row.metrics))
+        listings[row.op, row.name] = replaced[row.case_id] = listing
+    # A case whose name now means other content stays in reach, under that name and its id.
+    for listing in listings.values():
+        replaced.pop(listing.case_id, None)
+    for old in replaced.values():
+        name = f"{old.name}@{old.case_id[:8]}"
+        listings[old.op, name] = Listing(old.op, name, old.case_id, old.metrics)
+
+    age = first_seen(connection)
+    columns = db.environments.c["id", "class_id", "driver", "wgpu_version", "features", "limits"]
+    environments = [Environment(*row) for row in connection.execute(select(columns)) if row.id in age]
+    environments.sort(key=lambda environment: age[environment.id])
+    kinds = db.classes.c["vendor_id", "device_id", "name", "backend", "os", "software"]
+    classes = [AdapterClass(*row) for row in connection.execute(select(kinds).order_by(*kinds))]
+    return Snapshot(
+        dict(sorted(listings.items())),
+        {kind.id: kind for kind in sorted(classes, key=lambda kind: (kind.software, str(kind), kind.id))},
+        {environment.id: environment for environment in environments},
+    )

@@ -1,0 +1,31 @@
+"""Times and ages as people read them, for the terminal and the pages."""
+
+from datetime import UTC, datetime
+
+
+def duration(time_us: float | None) -> str:
+    if time_us is None:
+        return ""
+    if time_us < 1000:
+        return f"{time_us:.2f} µs" if time_us < 100 else f"{time_us:.1f} µs"
+    return f"{time_us / 1000:.2f} ms"
+
+
+def interval(bounds_us: tuple[float, float] | None) -> str:
+    return f"{duration(bounds_us[0])} to {duration(bounds_us[1])}" if bounds_us else ""
+
+
+def factor(numerator: float | None, denominator: float | None) -> str:
+    return f"{numerator / denominator:.2f}x" if numerator and denominator else ""
+
+
+def age(moment: datetime | None) -> str:
+    if moment is None:
+        return ""
+    seconds = max(0, int((datetime.now(UTC) - moment).total_seconds()))
+    unit, size = next(
+        pair
+        for pair in (("d", 86400), ("h", 3600), ("min", 60), ("s", 1))
+        if seconds >= pair[1] or pair[1] == 1
+    )
+    return f"{seconds // size} {unit}"
