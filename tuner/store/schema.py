@@ -1,7 +1,8 @@
 """The tables. docs/database.md explains them.
 
 Ids are content hashes or time-ordered random ids, so that merging two databases is a union. Rows are only
-ever added, except in `standings` and `revision`, which are derived, and raw samples, which can be pruned.
+ever added, except in `standings` and `revision`, which are derived, in the fleet's two tables, and for raw
+samples, which can be pruned.
 """
 
 from datetime import UTC, datetime
@@ -21,8 +22,8 @@ from sqlalchemy import (
     MetaData,
     String,
     Table,
-    Text,
     TypeDecorator,
+    types,
 )
 
 VERSION_TABLE = "tuner_schema_version"
@@ -39,6 +40,21 @@ class UtcTime(TypeDecorator[datetime]):
 
     def process_result_value(self, value: datetime | None, dialect: Dialect) -> datetime | None:
         return value and value.replace(tzinfo=UTC)
+
+
+def storable(text: str) -> str:
+    """With escapes for NUL, which PostgreSQL refuses, and for lone surrogates, which UTF-8 lacks."""
+    return text.encode(errors="backslashreplace").decode().replace("\0", "\\x00")
+
+
+class Text(TypeDecorator[str]):
+    """Any text, since it comes from specs, drivers and compilers."""
+
+    impl = types.Text
+    cache_ok = True
+
+    def process_bind_param(self, value: str | None, dialect: Dialect) -> str | None:
+        return value and storable(value)
 
 
 metadata = MetaData(naming_convention={"ix": "ix_%(column_0_N_label)s", "pk": "pk_%(table_name)s"})
@@ -172,3 +188,28 @@ standings = Table(
 revision = Table(
     "tuner_revision", metadata, Column("number", BigInteger, primary_key=True, autoincrement=False)
 )
+
+# What Procrastinate's tables do not say of the fleet. `workers.id` and `job_id` are its ids.
+workers = Table(
+    "tuner_workers",
+    metadata,
+    Column("id", BigInteger, primary_key=True, autoincrement=False),
+    _link("instance_id", instances),
+    _field("pid", Integer),
+    _field("started_at", UtcTime),
+)
+attempts = Table(
+    "tuner_attempts",
+    metadata,
+    Column("job_id", BigInteger, primary_key=True),
+    Column("number", Integer, primary_key=True),
+    Column("worker_id", BigInteger, ForeignKey(workers.c.id), nullable=False),
+    _field("started_at", UtcTime),
+    _field("outcome", Text, nullable=True),
+    _field("error", Text, nullable=True),
+    _field("regression", Text, nullable=True),
+    _field("reported_by", String(32), nullable=True),
+)
+
+# The tables that mean the same in every database, each after those that it refers to.
+SHARED = [table for table in metadata.sorted_tables if table not in (standings, revision, workers, attempts)]
