@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from tuner.cli.output import show, show_table
+from tuner.service.web.marks import marks
 from tuner.spec.case import config_text
 from tuner.wording import age, duration, factor, interval
 
@@ -16,20 +17,7 @@ _TIES_SHOWN = 3
 
 
 def remarks(result: Result) -> list[str]:
-    if result.source != "measured":
-        return [
-            f"guess, not verified: {result.source.replace('_', ' ')}"
-            + (f" ({result.basis})" if result.basis else "")
-        ]
-    marks = {
-        f"stale: {' and '.join(result.changed)} changed": result.stale,
-        f"regressed: {result.regression}": result.regression,
-        "unsettled: the card was asleep, throttled or shared": not result.settled,
-        "search cut short": not result.complete,
-        "timed on the host": result.protocol != "warm",
-        "beyond portable limits": result.limits == "adapter",
-    }
-    return [text for text, applies in marks.items() if applies]
+    return list(marks(result).values())
 
 
 def show_result(result: Result) -> None:

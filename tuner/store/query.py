@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, TypeVar
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Column, ColumnElement, Connection, Select, Table, func, select
 
 from tuner.device.adapter import AdapterClass, Profile
 from tuner.kernel.plan import Plan
@@ -24,6 +24,8 @@ T = TypeVar("T")
 # How long a kernel folder's fingerprint is trusted before its files are read again.
 SOURCE_CACHE_S = 1.0
 MAX_CACHED_ANSWERS = 4096
+# SQLite allows 32,766 in a statement.
+MAX_PARAMETERS = 10_000
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,10 @@ def changes(before: Event, driver: str, wgpu_version: str, kernel_source: str) -
         "kernel": (before.winner.kernel_source, kernel_source),
     }
     return [name for name, (old, new) in pairs.items() if old != new]
+
+
+def _within(limits: Profile) -> ColumnElement[bool]:
+    return db.standings.c.limits.in_(sorted({limits, "portable"}))
 
 
 class Query:
@@ -99,14 +105,13 @@ class Query:
     ) -> list[Standing]:
         """None means all. A portable winner stands within the adapter's limits too, unless that has its own."""
         table = db.standings.c
-        query = select(db.standings).where(table.limits.in_(sorted({limits, "portable"})))
+        query = select(db.standings).where(_within(limits))
         if class_ids is not None:
             query = query.where(table.class_id.in_(class_ids))
-        # SQLite allows 32,766 parameters.
-        if case_ids is not None and len(case_ids) < 10_000:
+        if case_ids is not None and len(case_ids) < MAX_PARAMETERS:
             query = query.where(table.case_id.in_(case_ids))
         found: dict[tuple[str, str], Standing] = {}
-        for *fields, winner in self.database.read(lambda connection: connection.execute(query).all()):
+        for *fields, winner in self._rows(query):
             row = Standing(*fields, Winner(**winner))  # type: ignore[call-arg, misc]
             key = row.class_id, row.case_id
             if (case_ids is None or row.case_id in case_ids) and (row.limits == limits or key not in found):
@@ -125,24 +130,45 @@ class Query:
 
         def answer() -> list[Result]:
             snapshot = self.snapshot()
-            listings = [snapshot.listing(name, op) for name in dict.fromkeys(cases)] or [
-                listing
-                for listing in snapshot.listings.values()
-                if not op or listing.op.casefold() == op.casefold()
-            ]
-            class_ids = [kind.id for kind in snapshot.matching(adapter)]
-            case_ids = {listing.case_id for listing in listings} if cases or op else None
-            rows = {(row.case_id, row.class_id): row for row in self.standings(class_ids, case_ids, limits)}
-            if any(row.environment_id not in snapshot.environments for row in rows.values()):
-                snapshot = self.snapshot()
-            return [
-                self.result(snapshot, listing, row)
-                for listing in listings
-                for class_id in class_ids
-                if (row := rows.get((listing.case_id, class_id)))
-            ]
+            listings = [snapshot.listing(name, op) for name in dict.fromkeys(cases)] or snapshot.of_op(op)
+            return self.winners(listings, [kind.id for kind in snapshot.matching(adapter)], limits)
 
         return list(self.cached(("best", tuple(cases), adapter, op, limits), answer))
+
+    def winners(self, listings: Sequence[Listing], class_ids: Sequence[str], limits: Profile) -> list[Result]:
+        """In the order of `listings`, and then of `class_ids`."""
+        standing = self.standings(class_ids, {listing.case_id for listing in listings}, limits)
+        rows = {(row.case_id, row.class_id): row for row in standing}
+        # Read after the rows, so that it knows their environments.
+        snapshot = self.snapshot()
+        return [
+            self.result(snapshot, listing, row)
+            for listing in listings
+            for class_id in class_ids
+            if (row := rows.get((listing.case_id, class_id)))
+        ]
+
+    def winner_counts(self, class_ids: Sequence[str], limits: Profile) -> Counter[str]:
+        """By case id: how many of these classes have a winner."""
+        table = db.standings.c
+        query = select(table.case_id, func.count(table.class_id.distinct())).group_by(table.case_id)
+        query = query.where(_within(limits), table.class_id.in_(class_ids))
+        return self.cached(("winner_counts", limits, *class_ids), lambda: self._counts(query))
+
+    def regressed(self, limits: Profile) -> set[tuple[str, str]]:
+        """The case and class ids of the winners with an open regression."""
+        table, own = db.standings.c, db.standings.alias().c
+        has_own = select(own.limits).filter_by(class_id=table.class_id, limits=limits, case_id=table.case_id)
+        query = select(table["case_id", "class_id"]).where(
+            table.regression.is_not(None), (table.limits == limits) | (_within(limits) & ~has_own.exists())
+        )
+        return self.cached(("regressed", limits), lambda: {(a, b) for a, b in self._rows(query)})
+
+    def _rows(self, query: Select[*tuple[Any, ...]]) -> Sequence[Any]:
+        return self.database.read(lambda connection: connection.execute(query).all())
+
+    def _counts(self, query: Select[*tuple[Any, ...]]) -> Counter[str]:
+        return Counter(dict(self._rows(query)))
 
     def result(self, snapshot: Snapshot, listing: Listing, row: Standing) -> Result:
         winner, kind = row.winner, snapshot.classes[row.class_id]
@@ -191,29 +217,50 @@ class Query:
         return changed
 
     def plans(self, plan_ids: Collection[str]) -> dict[str, Plan]:
-        def read(connection: Connection) -> dict[str, Plan]:
-            found = {}
-            for plan_id in set(plan_ids):
-                content = connection.execute(select(db.plans.c.content).filter_by(id=plan_id)).scalar_one()
-                wanted = db.shaders.c.id.in_([step["shader"] for step in content["passes"]])
-                shaders = {row.id: row.wgsl for row in connection.execute(select(db.shaders).where(wanted))}
-                found[plan_id] = Plan.from_json(content, shaders)
-            return found
+        contents = self._by_id(db.plans.c.content, plan_ids)
+        wanted = {step["shader"] for content in contents.values() for step in content["passes"]}
+        shaders = self._by_id(db.shaders.c.wgsl, wanted)
+        return {plan_id: Plan.from_json(contents[plan_id], shaders) for plan_id in set(plan_ids)}
 
-        return self.database.read(read)
+    def _by_id(self, column: Column[Any], ids: Collection[str]) -> dict[str, Any]:
+        key, listed = column.table.c.id, list(set(ids))
+        batches = (listed[start : start + MAX_PARAMETERS] for start in range(0, len(listed), MAX_PARAMETERS))
+        return dict(row for batch in batches for row in self._rows(select(key, column).where(key.in_(batch))))
 
-    def _studies(self, case: str, adapter: str | None) -> tuple[str, list[AdapterClass]]:
+    def studied(self, case_ids: Collection[str]) -> set[tuple[str, str]]:
+        """The case and class ids of these cases' studies, with a winner or without."""
+        query = select(db.studies.c["case_id", "class_id"])
+        if len(case_ids) < MAX_PARAMETERS:
+            query = query.where(db.studies.c.case_id.in_(case_ids))
+        return {(case_id, class_id) for case_id, class_id in self._rows(query) if case_id in case_ids}
+
+    def studies(self, case: str, adapter: str | None) -> tuple[str, list[AdapterClass]]:
+        """The case's id, and the matching classes that have a study of it."""
         snapshot = self.snapshot()
         case_id = snapshot.listing(case).case_id
-        query = select(db.studies.c.class_id).filter_by(case_id=case_id)
-        tuned = set(self.database.read(lambda connection: connection.scalars(query).all()))
-        kinds = [kind for kind in snapshot.matching(adapter) if kind.id in tuned]
+        tuned = self.studied({case_id})
+        kinds = [kind for kind in snapshot.matching(adapter) if (case_id, kind.id) in tuned]
         if not kinds:
             raise snapshot.nothing_matches(f"study of {case} on an adapter that matches {adapter!r}")
         return case_id, kinds
 
+    def trial_counts(self, case_id: str) -> Counter[str]:
+        """By class id: the length of `study_trials`."""
+        judged = select(db.verdicts.c.trial_id).where(db.verdicts.c.trial_id == db.trials.c.id).exists()
+        return self._per_study(case_id, db.trials, judged)
+
+    def history_counts(self, case_id: str) -> Counter[str]:
+        """By class id: the length of `study_history`."""
+        return self._per_study(case_id, db.events, db.events.c.winner.is_not(None))
+
+    def _per_study(self, case_id: str, table: Table, condition: ColumnElement[bool]) -> Counter[str]:
+        kind = db.studies.c.class_id
+        query = select(kind, func.count()).select_from(db.studies.join(table)).group_by(kind)
+        query = query.where(db.studies.c.case_id == case_id, condition)
+        return self.cached(("per_study", table.name, case_id), lambda: self._counts(query))
+
     def trials(self, case: str, *, adapter: str | None = None) -> list[Trial]:
-        case_id, kinds = self._studies(case, adapter)
+        case_id, kinds = self.studies(case, adapter)
         return [trial for kind in kinds for trial in self.study_trials(case_id, kind.id)]
 
     def study_trials(self, case_id: str, class_id: str) -> list[Trial]:
@@ -263,7 +310,7 @@ class Query:
         return self.database.read(lambda connection: read_events(connection, study_id(case_id, class_id)))
 
     def history(self, case: str, *, adapter: str | None = None) -> list[HistoryPoint]:
-        case_id, kinds = self._studies(case, adapter)
+        case_id, kinds = self.studies(case, adapter)
         return [point for kind in kinds for point in self.study_history(case_id, kind)]
 
     def study_history(self, case_id: str, kind: AdapterClass) -> list[HistoryPoint]:

@@ -24,6 +24,10 @@ class Listing:
     case_id: str
     metrics: tuple[Metric, ...]
 
+    @property
+    def label(self) -> str:
+        return f"{self.op}/{self.name}"
+
 
 @dataclass(frozen=True)
 class Environment:
@@ -79,6 +83,10 @@ class Snapshot:
             if self.knows(text, op):
                 raise
             raise TunerError(f"nothing is stored for this case: {error}") from None
+
+    def of_op(self, op: str | None) -> list[Listing]:
+        """The op's listings, or all."""
+        return [one for one in self.listings.values() if not op or one.op.casefold() == op.casefold()]
 
     def matching(self, text: str | None) -> list[AdapterClass]:
         return [kind for kind in self.classes.values() if not text or kind.matches(text)]

@@ -1,0 +1,1 @@
+"""`tuner serve` and `tuner report`. Only `app`, `api`, `pages` and `server` need the `serve` extra."""

@@ -1,0 +1,35 @@
+"""A `Tuner` that cannot change its database."""
+
+from functools import cached_property
+
+from tuner.api import Tuner
+from tuner.errors import DatabaseError
+from tuner.spec.case import Entry
+from tuner.spec.select import select
+from tuner.store import migrate
+from tuner.store.database import Database
+from tuner.store.query import Query
+
+# Enough to replace the connections that a restart broke. A request should fail rather than wait.
+PATIENCE_S = 1.0
+
+
+class Reader(Tuner):
+    """Its database is never made, set up or migrated. Its specs are read once, not for each request."""
+
+    def query(self, *, create: bool = False) -> Query:
+        if self._query is None:
+            database = Database(self._db, read_only=True, patience_s=PATIENCE_S)
+            version = database.read(lambda connection: migrate.stored_version(connection, database.name))
+            if version != migrate.known_versions()[-1]:
+                database.close()
+                raise DatabaseError(f"{database.name} has the older format {version}; run `tuner db upgrade`")
+            self._query = Query(database)
+        return self._query
+
+    @cached_property
+    def _entries(self) -> list[Entry]:
+        return super().cases()
+
+    def cases(self, *names: str, op: str | None = None, preset: str | None = None) -> list[Entry]:
+        return select(self._entries, names, op=op, preset=preset)
