@@ -15,6 +15,7 @@ from tuner.device.adapter import Adapter, Profile
 from tuner.device.device import DEFAULT_TIMEOUT_S, Device, list_adapters
 from tuner.errors import TunerError, UsageError
 from tuner.search.options import Observer, Options, Problem
+from tuner.service.fleet import LOST_AFTER_S
 from tuner.spec.case import Case, Entry, Knobs, Shape
 from tuner.spec.select import resolve_name, select
 
@@ -25,8 +26,12 @@ if TYPE_CHECKING:
     from tuner.kernel.plan import Plan
     from tuner.run import Output
     from tuner.search.compare import HeadToHead
+    from tuner.service.fleet.enqueue import Queued
+    from tuner.service.fleet.worker import Shift
     from tuner.service.nightly import Summary
     from tuner.spec.onnx_import import ImportReport
+    from tuner.store.merge import Merged
+    from tuner.store.prune import Pruned
     from tuner.store.query import Query
     from tuner.store.results import HistoryPoint, Result, StudyResult, Trial
 
@@ -273,11 +278,57 @@ class Tuner:
         return optuna_study(self.query(), case, adapter)
 
     def upgrade(self) -> str:
-        """Migrates the database, even a shared one, and gives its name."""
+        """Migrates the database, even a shared one, with its job queue, and gives its name."""
+        from tuner.service.fleet import setup
         from tuner.store.database import Database
 
         with closing(Database(self._db, upgrade=True)) as database:
+            if not database.is_sqlite and setup.has_extra():
+                setup.set_up_queue(database)
+            elif not database.is_sqlite:
+                self._observer.notice(f"no job queue was set up; {setup.NO_EXTRA}")
             return database.name
+
+    def merge(self, source: str | Path) -> Merged:
+        """Brings another database's rows in. `source` is only read."""
+        from tuner.store.database import Database
+        from tuner.store.merge import merge
+
+        if not str(source).strip():
+            raise UsageError("name the database to merge from")
+        with closing(Database(source, read_only=True)) as other:
+            return merge(self.query(create=True).database, other)
+
+    def prune(self, *, older_than_days: float) -> Pruned:
+        """Drops old raw samples. Every summary and winner stays."""
+        from tuner.store.prune import prune
+
+        return prune(self.query().database, older_than_days)
+
+    def enqueue(self, *, adapter: str | None = None, budget_s: float | None = None) -> list[Queued]:
+        """Queues `nightly`'s work for the adapter classes in the database. `budget_s` is for each job."""
+        from tuner.service.fleet.setup import open_queue
+
+        Options(budget_s=budget_s)
+        with closing(open_queue(self._db)) as database:
+            from tuner.service.fleet.enqueue import enqueue
+
+            notify = self._observer.notice
+            return enqueue(database, self.cases(), adapter=adapter, budget_s=budget_s, notify=notify)
+
+    def work(
+        self, *, adapter: str | None = None, drain: bool = False, lost_after_s: float = LOST_AFTER_S
+    ) -> Shift:
+        """Takes queued jobs until KeyboardInterrupt or, with `drain`, until none is left."""
+        from tuner.service.fleet.setup import open_queue
+
+        with closing(open_queue(self._db)) as database:
+            from tuner.service.fleet.worker import work
+
+            notice = self._observer.notice
+            return work(
+                database, self.catalog, notice, adapter=adapter, drain=drain, lost_after_s=lost_after_s
+            )
 
     def close(self) -> None:
         for device in self._runners.values():

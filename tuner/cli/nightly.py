@@ -2,21 +2,38 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Annotated
+from collections.abc import Sized
+from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
 
 from tuner.cli.app import AdapterText, AsJson, Db, Kernels, Specs, app, open_tuner
+from tuner.cli.database import Discreet
 from tuner.cli.output import show, show_json
 
 if TYPE_CHECKING:
+    from tuner.service.fleet.enqueue import Queued
     from tuner.service.nightly import Summary
 
 REGRESSION_STATUS = 3
 
 
+def exit_for(*, failed: bool, regressed: bool) -> NoReturn:
+    raise typer.Exit(1 if failed else REGRESSION_STATUS if regressed else 0)
+
+
+def show_queued(night: Queued) -> None:
+    already = f", {night.already_queued} already queued" if night.already_queued else ""
+    unmanned = "" if night.workers else "; no worker is running"
+    show(f"{night.adapter}: {night.queued} queued{already}{unmanned}")
+    for job in night.regressions:
+        show(f"  {job.op}/{job.case}: regression on {job.host}: {job.regression}")
+    for job in night.parked:
+        show(f"  {job.op}/{job.case}: parked: {job.error}")
+
+
 def show_summary(summary: Summary) -> None:
-    counts = {
+    counts: dict[str, Sized] = {
         "tuned": summary.tuned,
         "checked": summary.checked,
         "with a new winner": summary.new_winners,
@@ -26,27 +43,36 @@ def show_summary(summary: Summary) -> None:
         "not judged on a busy card": summary.unsettled,
         "left for next time": summary.postponed,
     }
-    show(
-        f"{summary.adapter}: {', '.join(f'{len(c)} {what}' for what, c in counts.items() if c) or 'nothing to do'}"
-    )
+    done = ", ".join(f"{len(cases)} {what}" for what, cases in counts.items() if cases)
+    show(f"{summary.adapter}: {done or 'nothing to do'}")
     for regression in summary.regressions:
         show(f"  {regression.op}/{regression.case}: regression: {regression}")
     for problem in summary.failures:
         show(f"  {problem}")
 
 
-@app.command()
+@app.command(cls=Discreet)
 def nightly(
     spec: Specs = None,
     kernel: Kernels = None,
     adapter: AdapterText = None,
     budget: Annotated[
-        float | None, typer.Option(metavar="SECONDS", help="The time for the whole night.")
+        float | None,
+        typer.Option(metavar="SECONDS", help="The time for the night; with --enqueue, for each job."),
     ] = None,
+    enqueue: Annotated[bool, typer.Option("--enqueue", help="Queue the work for `tuner worker`.")] = False,
     as_json: AsJson = False,
     db: Db = None,
 ) -> None:
     """Tune what is new or stale, time the winners again, and report regressions."""
+    if enqueue:
+        nights = open_tuner(db, spec, kernel).enqueue(adapter=adapter, budget_s=budget)
+        if as_json:
+            show_json([night.to_json() for night in nights])
+        else:
+            for night in nights:
+                show_queued(night)
+        exit_for(failed=any(n.parked for n in nights), regressed=any(n.regressions for n in nights))
     with open_tuner(db, spec, kernel, quiet=True) as tuner:
         summaries = tuner.nightly(adapter=adapter, budget_s=budget)
     if as_json:
@@ -54,6 +80,4 @@ def nightly(
     else:
         for summary in summaries:
             show_summary(summary)
-    if any(summary.failures for summary in summaries):
-        raise typer.Exit(1)
-    raise typer.Exit(REGRESSION_STATUS if any(summary.regressions for summary in summaries) else 0)
+    exit_for(failed=any(s.failures for s in summaries), regressed=any(s.regressions for s in summaries))

@@ -1,28 +1,55 @@
 """Connections, transactions and retries, the same on SQLite and PostgreSQL."""
 
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from importlib import import_module
 from pathlib import Path
 from typing import Any, TypeVar
 
-from sqlalchemy import Connection, Table, create_engine, select, update
-from sqlalchemy.exc import DBAPIError, OperationalError
+from sqlalchemy import URL, Connection, Engine, Select, Table, create_engine, select, update
+from sqlalchemy.exc import ArgumentError, DBAPIError, OperationalError
 
-from tuner.errors import DatabaseError
+from tuner.errors import DatabaseError, UsageError
 from tuner.store import migrate, schema
 from tuner.store.location import database_url, describe, scrubbed
 
 T = TypeVar("T")
 SQLITE_BUSY_S = 120
-CONNECT_TIMEOUT_S = 10
+PAGE_ROWS = 1000
+# A server whose host has vanished sends no error, so only time limits show that it is gone.
+_LIBPQ_DEFAULTS = {
+    "connect_timeout": "10",
+    "keepalives_idle": "20",
+    "keepalives_interval": "5",
+    "keepalives_count": "4",
+    "tcp_user_timeout": "60000",
+}
+# Writers take turns, so one that is suspended or cut off must not keep its turn.
+_BEGIN_ON_SERVER = "BEGIN; SET LOCAL idle_in_transaction_session_timeout = '60s'"
 _REVISION = select(schema.revision.c.number)
+
+
+def _engine(url: URL, read_only: bool) -> Engine:
+    options: dict[str, Any]
+    if url.drivername == "sqlite":
+        options = {"timeout": SQLITE_BUSY_S}
+        if read_only:
+            url = url.set(database=Path(str(url.database)).as_uri(), query={"mode": "ro", "uri": "true"})
+    else:
+        options = {name: value for name, value in _LIBPQ_DEFAULTS.items() if name not in url.query}
+        options["client_encoding"] = "utf8"
+    try:
+        # Reads need no transaction, and `transaction` begins its own.
+        return create_engine(url, connect_args=options, isolation_level="AUTOCOMMIT", hide_parameters=True)
+    except ArgumentError:
+        raise UsageError("the database URL has a bad host or port after its ?") from None
 
 
 class Database:
     """An open database of the current format.
 
     A missing SQLite file is made only if `create` is set. `upgrade` migrates even a shared database.
+    `read_only` opens any known format as it is.
     A PostgreSQL server that goes away is tried again for `patience_s`.
     """
 
@@ -32,26 +59,23 @@ class Database:
         *,
         create: bool = True,
         upgrade: bool = False,
+        read_only: bool = False,
         patience_s: float = 60,
     ) -> None:
         self.url = database_url(target)
         self.name = describe(self.url)
         self.is_sqlite = self.url.drivername == "sqlite"
         if self.is_sqlite:
-            self._make_folder(create)
-            options: dict[str, Any] = {"timeout": SQLITE_BUSY_S}
-        else:
-            options = {} if "connect_timeout" in self.url.query else {"connect_timeout": CONNECT_TIMEOUT_S}
-        # Reads need no transaction, and `_transaction` begins its own.
-        self.engine = create_engine(
-            self.url, connect_args=options, isolation_level="AUTOCOMMIT", hide_parameters=True
-        )
+            self._make_folder(create and not read_only)
+        self.engine = _engine(self.url, read_only)
         # A server that was never there is a wrong address, not a restart.
         self._patience_s = 0.0
         try:
             version = self.read(lambda connection: migrate.stored_version(connection, self.name))
-            if version != migrate.known_versions()[-1]:
-                self._transaction(lambda connection: migrate.upgrade(connection, self.name, asked=upgrade))
+            if read_only and version is None:
+                raise DatabaseError(f"{self.name} has no tables of tuner's")
+            if not read_only and version != migrate.known_versions()[-1]:
+                self.transaction(lambda connection: migrate.upgrade(connection, self.name, asked=upgrade))
         except DatabaseError:
             self.close()
             raise
@@ -90,14 +114,16 @@ class Database:
             connection.execute(update(schema.revision).values(number=schema.revision.c.number + 1))
             return work(connection)
 
-        return self._transaction(counted)
+        return self.transaction(counted)
 
-    def _transaction(self, work: Callable[[Connection], T]) -> T:
+    def transaction(self, work: Callable[[Connection], T]) -> T:
+        """Like `write`, for rows that no cached answer depends on. On PostgreSQL it waits for no turn."""
+
         def attempt(connection: Connection) -> T:
             if self.is_sqlite:
                 connection.exec_driver_sql("PRAGMA foreign_keys = ON")
             # IMMEDIATE waits for the lock at once; a lock upgraded later fails instead of waiting.
-            connection.exec_driver_sql("BEGIN IMMEDIATE" if self.is_sqlite else "BEGIN")
+            connection.exec_driver_sql("BEGIN IMMEDIATE" if self.is_sqlite else _BEGIN_ON_SERVER)
             try:
                 result = work(connection)
                 connection.exec_driver_sql("COMMIT")
@@ -122,3 +148,13 @@ def add_missing(connection: Connection, table: Table, rows: Sequence[Mapping[str
     if rows:
         insert = import_module(f"sqlalchemy.dialects.{connection.dialect.name}").insert
         connection.execute(insert(table).on_conflict_do_nothing(), rows)
+
+
+def pages(connection: Connection, query: Select[*tuple[Any, ...]]) -> Iterator[Sequence[Any]]:
+    """The query's rows in the order of its first column, which must be unique. Pages hold no lock."""
+    key = query.selected_columns[0]
+    query = query.order_by(key).limit(PAGE_ROWS)
+    page = connection.execute(query).all()
+    while page:
+        yield page
+        page = connection.execute(query.where(key > page[-1][0])).all()

@@ -62,6 +62,24 @@ def awake_canary_us(database: Database, adapter: Adapter) -> float | None:
     return float(statistics.median_low(times_us)) if times_us else None
 
 
+def add_run(connection: Connection, run: Run) -> None:
+    """Stores a run with its adapter's three levels, so that no stored adapter lacks a run."""
+    adapter = run.adapter
+    kind = {name: getattr(adapter.kind, name) for name in db.classes.c.keys()}  # noqa: SIM118
+    software = {
+        name: getattr(adapter, name) for name in ("driver", "wgpu_version", "info", "features", "limits")
+    }
+    place = {"environment_id": adapter.environment_id, "host": adapter.host, "card": adapter.card}
+    call = {"command": run.command, "tuner_version": VERSION, "at": run.at}
+    for table, row in (
+        (db.classes, kind),
+        (db.environments, {"id": adapter.environment_id, "class_id": adapter.kind.id, **software}),
+        (db.instances, {"id": adapter.instance_id, **place}),
+        (db.runs, {"id": run.id, "instance_id": adapter.instance_id, **call}),
+    ):
+        add_missing(connection, table, [row])
+
+
 class Ledger:
     """Rows gather until `commit` writes them in one transaction."""
 
@@ -189,27 +207,12 @@ class Ledger:
     def commit(self) -> None:
         if not self._rows:
             return
-        adapter, case, run = self._adapter, self._case, self._run
+        adapter, case = self._adapter, self._case
         self._add(db.cases, case.id, op=case.op, signature=case.signature, content=case.to_json())
-        kind = {name: getattr(adapter.kind, name) for name in db.classes.c.keys()}  # noqa: SIM118
-        self._add(db.classes, kind.pop("id"), **kind)
-        software = {
-            name: getattr(adapter, name) for name in ("driver", "wgpu_version", "info", "features", "limits")
-        }
-        self._add(db.environments, adapter.environment_id, class_id=adapter.kind.id, **software)
-        place = {"environment_id": adapter.environment_id, "host": adapter.host, "card": adapter.card}
-        self._add(db.instances, adapter.instance_id, **place)
-        self._add(
-            db.runs,
-            run.id,
-            instance_id=adapter.instance_id,
-            command=run.command,
-            tuner_version=VERSION,
-            at=run.at,
-        )
         self._add(db.studies, self._study, case_id=case.id, class_id=adapter.kind.id)
 
         def write(connection: Connection) -> None:
+            add_run(connection, self._run)
             for table in db.metadata.sorted_tables:
                 add_missing(connection, table, list(self._rows.get(table, {}).values()))
             standings.refresh(connection, case.id, adapter.kind.id, standings.first_seen(connection))

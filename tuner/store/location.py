@@ -30,15 +30,29 @@ def database_url(target: str | Path | None) -> URL:
     except (ArgumentError, ValueError):
         raise UsageError(f"the database URL cannot be read; {_FORMS}") from None
     backend = url.get_backend_name().lower()
-    if backend not in _DRIVERS or (backend != "sqlite" and "@" in f"{url.host}{url.database}"):
+    if backend not in _DRIVERS or (backend == "sqlite" and (url.host or url.password)):
         raise UsageError(f"the database URL is not one for SQLite or PostgreSQL; {_FORMS}")
-    return _sqlite(url.database or "") if backend == "sqlite" else url.set(drivername=_DRIVERS[backend])
+    if backend == "sqlite":
+        return _sqlite(url.database or "")
+    # Either way a part of the password would be taken for the host or the name, and shown.
+    after_password = text.partition("://")[2].partition(":")[2] if url.password is not None else ""
+    if (
+        after_password.count("@") > 1
+        or (re.search(r"\?.*password=.*@", text, re.IGNORECASE) and url.username is not None)
+        or re.search(r"@|password=", f"{url.host}{url.database}", re.IGNORECASE)
+    ):
+        raise UsageError(f"the database URL is ambiguous; {_FORMS}")
+    return url.set(drivername=_DRIVERS[backend])
 
 
 def _sqlite(path: str) -> URL:
     if path in ("", ":memory:"):
         raise UsageError("the database must be a file, or the results would be lost")
     return URL.create("sqlite", database=str(Path(path).expanduser().resolve()))
+
+
+def is_server(target: str | Path | None) -> bool:
+    return database_url(target).drivername != "sqlite"
 
 
 def describe(url: URL) -> str:

@@ -210,6 +210,3 @@ attempts = Table(
     _field("regression", Text, nullable=True),
     _field("reported_by", String(32), nullable=True),
 )
-
-# The tables that mean the same in every database, each after those that it refers to.
-SHARED = [table for table in metadata.sorted_tables if table not in (standings, revision, workers, attempts)]

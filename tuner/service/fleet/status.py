@@ -11,7 +11,8 @@ from typing import Any, Literal, get_args
 
 from sqlalchemy import ARRAY, BigInteger, ColumnElement, Connection, any_, case, func, literal, select
 
-from tuner.service.fleet.tables import LOST_AFTER_S, OURS, has_queue, heartbeats, jobs
+from tuner.service.fleet import LOST_AFTER_S
+from tuner.service.fleet.tables import OURS, has_queue, heartbeats, jobs
 from tuner.store import schema as db
 from tuner.store.database import Database
 from tuner.store.results import Record
@@ -45,6 +46,10 @@ class WorkerStatus(Record):
     case: str | None
     """What it is working on, as Op/name."""
 
+    @property
+    def activity(self) -> str:
+        return (self.case or "idle") if self.alive else "silent"
+
 
 @dataclass(frozen=True)
 class JobStatus(Record):
@@ -63,6 +68,16 @@ class JobStatus(Record):
     error: str | None
     """Why the last attempt that ended failed. For a job that is done: why the adapter skipped the case."""
     regression: str | None
+
+    @property
+    def verdict(self) -> str:
+        """The state, with all that a reader should know of it."""
+        return "; ".join(
+            filter(None, [self.state, self.error, self.regression and f"regression: {self.regression}"])
+        )
+
+    def __str__(self) -> str:
+        return f"{self.op}/{self.case} on {self.adapter}"
 
 
 @dataclass(frozen=True)
@@ -106,11 +121,11 @@ def read_workers(connection: Connection) -> list[WorkerStatus]:
     busy = select(label).where(jobs.c.worker_id == db.workers.c.id, jobs.c.status == "doing")
     rows = connection.execute(
         select(
-            db.workers.c["id", "pid", "started_at"],
-            db.instances.c["host", "card"],
+            *db.workers.c["id", "pid", "started_at"],
+            *db.instances.c["host", "card"],
             db.classes.c.name.label("adapter"),
             db.classes.c.backend,
-            db.environments.c["class_id", "driver"],
+            *db.environments.c["class_id", "driver"],
             func.timezone("UTC", heartbeats.c.last_heartbeat, type_=db.UtcTime).label("heartbeat_at"),
             (func.extract("epoch", func.now() - heartbeats.c.last_heartbeat) < LOST_AFTER_S).label("alive"),
             busy.limit(1).scalar_subquery().label("case"),
@@ -128,9 +143,9 @@ def read_jobs(
     rank = case(*((jobs.c.status == status, n) for n, status in enumerate(_STATES)), else_=len(_STATES))
     rows = connection.execute(
         select(
-            jobs.c["id", "status", "queue_name"],
+            *jobs.c["id", "status", "queue_name"],
             *(jobs.c.args[key].as_string().label(key) for key in ("op", "case")),
-            db.classes.c["name", "backend"],
+            *db.classes.c["name", "backend"],
         )
         .join_from(jobs, db.classes, db.classes.c.id == jobs.c.queue_name)
         .where(OURS, *conditions)

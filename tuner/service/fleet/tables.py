@@ -4,8 +4,6 @@ from sqlalchemy import JSON, BigInteger, Connection, DateTime, String, column, f
 from sqlalchemy.dialects.postgresql import ENUM
 
 TASK = "tuner.maintain"
-# A worker beats every second. One that is silent for this long counts as dead.
-LOST_AFTER_S = 30.0
 
 _STATUS = ENUM(
     *("todo", "doing", "succeeded", "failed", "cancelled", "aborting", "aborted"),

@@ -1,0 +1,70 @@
+"""Drops old raw samples. Every row stays, with its median, its interval and its count of samples."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import timedelta
+from functools import partial
+
+from sqlalchemy import Connection, select, update
+
+from tuner.errors import UsageError
+from tuner.store import schema as db
+from tuner.store.database import Database, pages
+from tuner.store.records import now
+from tuner.store.results import Record
+
+MAX_DAYS = 36_500
+
+
+@dataclass(frozen=True)
+class Pruned(Record):
+    measurements: int
+    samples: int
+
+
+def prune(database: Database, older_than_days: float) -> Pruned:
+    """The samples behind the times that `best` shows are kept, however old."""
+    if not 0 <= older_than_days <= MAX_DAYS:
+        raise UsageError(f"the age must be between 0 and {MAX_DAYS:,} days, not {older_than_days}")
+    timed = db.measurements.c
+    old = select(timed.id, timed.sample_count).where(
+        timed.at < now() - timedelta(days=older_than_days), timed.samples_us.is_not(None)
+    )
+    measurements = samples = 0
+
+    def walk(connection: Connection) -> None:
+        nonlocal measurements, samples
+        shown = _shown(connection)
+        for page in pages(connection, old):
+            rows = [row for row in page if row.id not in shown]
+            if rows:
+                database.write(partial(_drop_samples, [row.id for row in rows]))
+                measurements += len(rows)
+                samples += sum(row.sample_count for row in rows)
+
+    database.read(walk)
+    if measurements and database.is_sqlite:
+        # SQLite gives the space back only so. PostgreSQL reuses it by itself.
+        database.read(lambda connection: connection.exec_driver_sql("VACUUM"))
+    return Pruned(measurements, samples)
+
+
+def _shown(connection: Connection) -> set[str]:
+    """The ids of the measurements that the standing winners' times come from."""
+    timed = db.measurements.c
+    same_study = (db.studies.c.case_id == db.standings.c.case_id) & (
+        db.studies.c.class_id == db.standings.c.class_id
+    )
+    reports = (
+        select(timed.id, timed.time_us, db.standings.c.winner)
+        .select_from(db.standings)
+        .join(db.studies, same_study)
+        .join(db.events, (db.events.c.study_id == db.studies.c.id) & (db.events.c.at == db.standings.c.at))
+        .join(db.measurements, timed.trial_id == db.events.c.trial_id)
+        .where(timed.stage == "report")
+    )
+    return {row.id for row in connection.execute(reports) if row.time_us == row.winner["time_us"]}
+
+
+def _drop_samples(ids: Sequence[str], connection: Connection) -> None:
+    connection.execute(update(db.measurements).where(db.measurements.c.id.in_(ids)).values(samples_us=None))
