@@ -165,8 +165,12 @@ class Drill:
 
 
 def _python_was_starting(output: str) -> bool:
-    """Whether the interrupt came before the first line of tuner's, where nothing can handle it."""
-    return not re.search(r'File ".*[/\\]tuner[/\\]', output)
+    """Whether the interrupt came while Python started or found the package, before any handler can exist."""
+    entry = r"(__main__|__init__|errors|lazy|version|cli/__init__)\.py"
+    ours = re.findall(r'File ".*/tuner/(.*)", line \d+, in (.*)', output)
+    return (
+        all(re.fullmatch(entry, file) and where != "main" for file, where in ours) and "typer" not in output
+    )
 
 
 FAULTS = ("lost", "doubled", "children left", "tracebacks", "failed", "ignored", "no winner")

@@ -25,8 +25,8 @@ def worker(
     db: Db = None,
 ) -> None:
     """Take the queued jobs for this machine's adapters."""
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, signal.default_int_handler)
+    on_ctrl_c = signal.getsignal(signal.SIGINT)
+    signal.signal(signal.SIGTERM, on_ctrl_c if callable(on_ctrl_c) else signal.default_int_handler)
     with open_tuner(db, kernel=kernel, quiet=True) as tuner:
         shift = tuner.work(adapter=adapter, drain=drain, lost_after_s=lost_after)
     say(f"{shift.done} done, {len(shift.regressions)} regressed, {len(shift.parked)} parked")
