@@ -1,1 +1,36 @@
-"""Commands."""
+"""The export command."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from tuner.cli.app import AdapterText, AsJson, Db, Kernels, Limits, app, open_tuner
+from tuner.cli.output import show, show_json
+from tuner.errors import UsageError
+
+
+@app.command()
+def export(
+    out: Annotated[str, typer.Option(metavar="DIR", help="The folder. Your own files in it are kept.")],
+    adapter: AdapterText = None,
+    spec: Annotated[
+        list[Path] | None, typer.Option(help="A spec file or folder, whose untuned cases get guesses.")
+    ] = None,
+    kernel: Kernels = None,
+    format: Annotated[
+        Literal["bundle", "csv", "t4"],
+        typer.Option(case_sensitive=False, help="The winners for a browser, or every trial."),
+    ] = "bundle",
+    limits: Limits = "portable",
+    as_json: AsJson = False,
+    db: Db = None,
+) -> None:
+    """Write the winners as a bundle that runs in a browser, or the trials as CSV or T4."""
+    if not out:
+        raise UsageError("--out is empty; write . for the current folder")
+    with open_tuner(db, spec, kernel) as tuner:
+        files = tuner.export(out, adapter=adapter, format=format, limits=limits)
+    if as_json:
+        return show_json(list(map(str, files)))
+    show(f"wrote {files[-1]}" + (f" and {len(files) - 1} more file(s)" if len(files) > 1 else ""))

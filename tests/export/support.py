@@ -1,0 +1,85 @@
+"""Helpers of the export tests."""
+
+import json
+import subprocess
+from pathlib import Path
+
+from tuner.device.adapter import Adapter, AdapterClass
+from tuner.kernel.catalog import Catalog
+from tuner.kernel.plan import DEFAULT_LIMITS
+from tuner.spec.case import Entry, Tensor
+from tuner.store.ledger import Ledger
+from tuner.store.records import Run, Timing, Verdict, Winner
+
+ROOT = Path(__file__).parents[2]
+PACKAGE = ROOT / "tuner" / "export"
+NODE_MODULES = ROOT / "tests" / "js" / "node_modules"
+CATALOG = Catalog()
+
+
+def node(*arguments, **options):
+    assert NODE_MODULES.is_dir(), "the npm packages are missing; `make test` installs them"
+    return subprocess.run(["node", *arguments], capture_output=True, text=True, timeout=300, **options)
+
+
+def on_dawn(script, data):
+    """See dawn.mjs."""
+    request = {"script": script, "data": data, "module": str(PACKAGE / "tuner.js")}
+    done = node(Path(__file__).with_name("dawn.mjs"), input=json.dumps(request))
+    assert done.returncode == 0, done.stderr[-3000:]
+    return json.loads(done.stdout)
+
+
+def case_of(op, *shapes, dtype="float32", **attrs):
+    names = CATALOG.ops[op].kernel.inputs
+    tensors = {n: Tensor(tuple(s), dtype) for n, s in zip(names, shapes, strict=False) if s is not None}
+    return CATALOG.call(op, tensors, attrs)
+
+
+def adapter(vendor_id, device_id, name, *, software=False, driver="1.0"):
+    kind = AdapterClass(vendor_id, device_id, name, "Vulkan", "Linux", software)
+    limits = {name: 4 * value for name, value in DEFAULT_LIMITS.items()}
+    return Adapter(kind, driver, "0.33.0", ("shader-f16", "subgroups", "timestamp-query"), limits, {}, "host")
+
+
+H100 = adapter(0x10DE, 0x2330, "NVIDIA H100")
+RTX_4090 = adapter(0x10DE, 0x2684, "NVIDIA GeForce RTX 4090")
+RADEON = adapter(0x1002, 0x744C, "AMD Radeon RX 7900")
+APPLE = adapter(0, 0, "Apple M2")
+CPU = adapter(0x10005, 0, "llvmpipe", software=True)
+
+
+def store(tuner, on, name, case, trials, *, limits="portable", depth="hard", catalog=CATALOG):
+    """Stores a study with made-up outcomes, for adapters that no test machine has.
+
+    A trial is (changes to the default config, a time or a failure). The first wins.
+    """
+    loaded = catalog.ops[case.op]
+    ledger = Ledger(tuner.query(create=True).database, Run(on, "study"), case, "check")
+    ledger.name(Entry(name, case))
+    winner = None
+    for changes, outcome in trials:
+        config = {**loaded.kernel.default(case), **changes}
+        plan = loaded.kernel.plan(case, config)
+        if isinstance(outcome, str):
+            ledger.verdict(config, plan, Verdict(outcome, detail={"message": f"=it was\n{outcome}"}))
+            continue
+        ledger.verdict(config, plan, Verdict("ok", depth if winner else "confirmed", 1e-7))
+        bounds = outcome, outcome * 0.99, outcome * 1.01
+        ledger.measurement(config, plan, "screen", Timing(*bounds, samples_us=bounds))
+        source = loaded.source.location, loaded.source.whole
+        rest = None, None, [], True, True, 1e-7, on.protocol, "check", *source
+        winner = winner or Winner(config, plan.id, *bounds, *rest)
+    if winner:
+        ledger.event("chosen", limits, winner)
+    ledger.commit()
+    return ledger, winner
+
+
+def contents(folder):
+    """Every file and folder below, hidden ones too."""
+    return {str(p.relative_to(folder)): p.is_file() and p.read_bytes() for p in folder.rglob("*")}
+
+
+def manifest_of(folder):
+    return json.loads((folder / "manifest.json").read_bytes())

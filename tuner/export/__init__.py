@@ -1,0 +1,40 @@
+"""From the database to files: a bundle that runs in a browser, or the trials as CSV or T4."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Literal, get_args
+
+from tuner.device.adapter import Profile
+from tuner.errors import UsageError
+from tuner.export.bundle import bundle_files
+from tuner.export.folder import replace_export
+from tuner.export.trials import csv_files, t4_files
+from tuner.kernel.catalog import Catalog
+from tuner.spec.case import Entry
+from tuner.store.query import Query
+
+Format = Literal["bundle", "csv", "t4"]
+
+
+def export(
+    query: Query,
+    catalog: Catalog,
+    out: Path,
+    untuned: Sequence[Entry] = (),
+    *,
+    notify: Callable[[str], None],
+    adapter: str | None = None,
+    format: Format = "bundle",
+    limits: Profile = "portable",
+) -> list[Path]:
+    """Writes the export into the folder `out` and lists its files."""
+    for name, value, known in (("format", format, Format), ("limits", limits, Profile)):
+        if value not in get_args(known):
+            raise UsageError(f"{name} is {value!r}; it must be one of {', '.join(get_args(known))}")
+    if format == "bundle":
+        files = bundle_files(query, catalog, untuned, adapter, limits, notify)
+    else:
+        if untuned:
+            notify(f"the specs add nothing to a {format} export, which holds stored trials only")
+        files = (csv_files if format == "csv" else t4_files)(query, adapter)
+    return replace_export(out.expanduser(), format, files)

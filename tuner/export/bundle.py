@@ -1,0 +1,214 @@
+"""Gathers a bundle: the winners, guesses for untuned cases, a fallback for each, and the module."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from tuner.advice import Adviser, Target
+from tuner.device.adapter import AdapterClass, Profile
+from tuner.device.pci import names_in
+from tuner.export import manifest
+from tuner.export.browser import for_browsers
+from tuner.export.fallback import fallback
+from tuner.export.folder import Files
+from tuner.export.manifest import CaseEntry, Choice, Manifest, Measurement, TensorType
+from tuner.export.spellings import attr_spellings
+from tuner.hashing import canonical_json, content_id
+from tuner.kernel.catalog import Catalog, Loaded
+from tuner.kernel.plan import Plan
+from tuner.kernel.space import Space
+from tuner.lookup import capabilities_for
+from tuner.spec.case import Case, Entry
+from tuner.store.query import Query
+from tuner.store.results import Result
+from tuner.version import VERSION
+
+PACKAGE_FILES = (manifest.SCHEMA_FILE, "tuner.d.ts", "tuner.js")
+
+
+@dataclass
+class _Wanted:
+    """A case of the bundle."""
+
+    case: Case
+    names: set[str] = field(default_factory=set)
+    winners: list[Result] = field(default_factory=list)
+    loaded: Loaded | None = None
+    """Its kernel, where that is at hand."""
+    in_spec: bool = False
+
+
+def bundle_files(
+    query: Query,
+    catalog: Catalog,
+    untuned: Sequence[Entry],
+    adapter: str | None,
+    limits: Profile,
+    notify: Callable[[str], None],
+) -> Files:
+    snapshot = query.snapshot()
+    wanted = _winners(query, catalog, adapter, limits)
+    for entry in untuned:
+        if entry.unsupported:
+            notify(f"{entry.label} is left out: {entry.unsupported}")
+            continue
+        one = wanted.setdefault(entry.case.id, _Wanted(entry.case))
+        one.names.add(entry.name)
+        one.loaded, one.in_spec = catalog.ops[entry.op], True
+
+    targets: dict[str, AdapterClass | Target] = {kind.id: kind for kind in snapshot.matching(adapter)}
+    if adapter and wanted and not targets:
+        notify(str(snapshot.nothing_matches(f"adapter matches {adapter!r}, so every Plan is a guess")))
+        if (named := Target(*names_in(adapter))).vendor:
+            targets[content_id(vars(named))] = named
+
+    gatherer = _Gatherer(query, catalog, targets, limits, notify)
+    ops: dict[str, list[CaseEntry]] = defaultdict(list)
+    for one in sorted(wanted.values(), key=lambda one: (one.case.op, min(one.names), one.case.id)):
+        if entries := gatherer.entries(one):
+            ops[one.case.op] += entries
+    if not ops:
+        where = f" on an adapter that matches {adapter!r}" if adapter else ""
+        raise snapshot.nothing_matches(f"winner to export{where}")
+
+    choices = [choice for entries in ops.values() for entry in entries for choice in entry.choices]
+    if stale := sum(choice.stale for choice in choices):
+        notify(f"{stale} winner(s) are stale, and marked so; `tuner study` measures them again")
+    used = {choice.adapter for choice in choices}
+    plans = {plan_id: for_browsers(plan) for plan_id, plan in sorted(gatherer.plans.items())}
+    content = Manifest(
+        version=1,
+        generator=f"webgpu-tuner {VERSION}",
+        timings=manifest.TIMINGS,
+        adapters={key: _adapter(target) for key, target in targets.items() if key in used},
+        ops={op: manifest.OpEntry(cases=cases, configs=_table(cases)) for op, cases in ops.items()},
+        plans={plan_id: plan for plan_id, (plan, _) in plans.items()},
+    )
+    texts = dict(sorted(shader for _, shaders in plans.values() for shader in shaders.items()))
+    texts |= {name: Path(__file__).with_name(name).read_text("utf-8") for name in PACKAGE_FILES}
+    texts["manifest.json"] = content.text()
+    return [(name, [text]) for name, text in texts.items()]
+
+
+def _winners(query: Query, catalog: Catalog, adapter: str | None, limits: Profile) -> dict[str, _Wanted]:
+    """By case id. Portable winners come too, behind the others, for devices that keep the default limits."""
+    snapshot = query.snapshot()
+    class_ids = [kind.id for kind in snapshot.matching(adapter)]
+    rows = query.standings(class_ids, None, limits)
+    if limits != "portable":
+        rows += query.standings(class_ids, None, "portable")
+    # Read after the rows, these cover them even while a study is writing.
+    snapshot, cases = query.snapshot(), query.cases()
+    wanted: dict[str, _Wanted] = {}
+    for row in sorted(rows, key=lambda row: class_ids.index(row.class_id)):
+        case, listings = cases[row.case_id], snapshot.names_of.get(row.case_id, ())
+        if not listings:
+            continue
+        one = wanted.setdefault(case.id, _Wanted(case, {listing.name for listing in listings}))
+        if all((w.class_id, w.plan_id) != (row.class_id, row.winner.plan_id) for w in one.winners):
+            one.winners.append(query.result(snapshot, listings[0], row))
+        # A user's kernel may have the name of a built-in op, and mean something else by it.
+        loaded = catalog.ops.get(case.op)
+        if loaded and not catalog.why_not(case):
+            source, winner = loaded.source, row.winner
+            if source.location == winner.kernel_location or source.whole == winner.kernel_source:
+                one.loaded = loaded
+    return wanted
+
+
+@dataclass(frozen=True)
+class _Gatherer:
+    query: Query
+    catalog: Catalog
+    targets: dict[str, AdapterClass | Target]
+    limits: Profile
+    notify: Callable[[str], None]
+    plans: dict[str, Plan] = field(default_factory=dict)
+    """Those that the entries so far refer to."""
+
+    def entries(self, one: _Wanted) -> list[CaseEntry]:
+        """One for each of the case's names, or none if nothing can run it."""
+        case, label = one.case, f"{one.case.op}/{min(one.names)}"
+        self.plans.update(self.query.plans([str(winner.plan_id) for winner in one.winners]))
+        choices = [*map(_measured, one.winners), *(self._guesses(one) if one.in_spec else ())]
+        if found := fallback(self.query, case, one.winners, one.loaded):
+            self.plans[found[1].id] = found[1]
+        elif choices:
+            hint = "" if one.loaded else "; with --kernel, its kernel may supply one"
+            self.notify(f"{label} has no fallback: no portable Plan without optional features is known{hint}")
+        else:
+            self.notify(f"{label} is left out: no config is legal within the limits")
+            return []
+        types = {name: TensorType(dtype=t.dtype, shape=t.shape) for name, t in case.tensors.items()}
+        spellings = attr_spellings(self.catalog, case) if one.loaded else {}
+        return [
+            CaseEntry(
+                name=name,
+                inputs={key: types[key] for key in case.inputs},
+                outputs={key: types[key] for key in case.outputs},
+                attrs=dict(sorted(case.attrs.items())),
+                attr_spellings=spellings,
+                choices=choices,
+                fallback=found[0] if found else None,
+            )
+            for name in sorted(one.names)
+        ]
+
+    def _guesses(self, one: _Wanted) -> list[Choice]:
+        """`best`'s answer on each adapter that has no winner for the case."""
+        assert one.loaded is not None
+        choices, query = [], self.query
+        for key, target in self.targets.items():
+            if any(winner.class_id == key for winner in one.winners):
+                continue
+            space = Space(one.loaded, one.case, capabilities_for(query, target, self.limits))
+            if (guess := Adviser(query).guess(space, target, self.limits)) is None:
+                continue
+            self.plans[guess.plan.id] = guess.plan
+            snapshot = query.snapshot()
+            # The same call with other data has the same Plans.
+            if guess.standing and (listings := snapshot.names_of.get(guess.standing.case_id)):
+                choices.append(_measured(query.result(snapshot, listings[0], guess.standing)))
+            else:
+                choices.append(
+                    Choice(
+                        adapter=key,
+                        source="nearest_shape" if guess.standing else guess.source,
+                        basis=guess.basis,
+                        config=guess.config,
+                        plan=guess.plan.id,
+                        limits=self.limits,
+                    )
+                )
+        return choices
+
+
+def _measured(result: Result) -> Choice:
+    row = result.to_json()
+    return Choice(
+        **{name: row[name] for name in ("source", "config", "limits", "verified", "stale", "changed")},
+        adapter=result.class_id,
+        plan=row["plan_id"],
+        checked_on=[row["class_id"]],
+        measurement=Measurement(**{name: row[name] for name in Measurement.model_fields}),
+    )
+
+
+def _adapter(target: AdapterClass | Target) -> manifest.Adapter:
+    if isinstance(target, Target):
+        name = f"{target.vendor} {target.architecture}".strip()
+        return manifest.Adapter(name=name, software=False, **vars(target))
+    return manifest.Adapter(**{name: getattr(target, name) for name in manifest.Adapter.model_fields})
+
+
+def _table(cases: Sequence[CaseEntry]) -> manifest.ConfigTable:
+    """One row for each call and adapter."""
+    pairs = [(case, choice) for case in cases for choice in (*case.choices, case.fallback) if choice]
+    knobs = list(dict.fromkeys(knob for _, choice in pairs for knob in choice.config))
+    rows: dict[str, manifest.Row] = {}
+    for case, choice in pairs:
+        dtype = next(iter(case.outputs.values())).dtype
+        call = dtype, {name: tensor.shape for name, tensor in case.inputs.items()}, case.attrs, choice.adapter
+        rows.setdefault(canonical_json(call), (*call, choice.source, [choice.config.get(k) for k in knobs]))
+    return manifest.ConfigTable(knobs=knobs, rows=list(rows.values()))

@@ -1,0 +1,153 @@
+"""Every stored trial, as one CSV table or as a T4 results file for each study."""
+
+import csv
+import io
+import json
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from sqlalchemy import Connection, select
+
+from tuner.device.adapter import AdapterClass
+from tuner.export.folder import Files
+from tuner.hashing import content_id
+from tuner.store import schema as db
+from tuner.store.query import Query
+from tuner.store.records import Status, study_id
+from tuner.store.results import Trial
+from tuner.store.snapshot import Listing
+from tuner.version import VERSION
+
+_COLUMNS = (
+    *("op", "case", "adapter", "backend", "os", "driver", "status", "winner"),
+    *("time_us", "low_us", "high_us", "max_abs_error", "checked", "measured_at", "message"),
+)
+# Spreadsheets run a cell that starts like this, and some split cells at a semicolon or a tab.
+_FORMULA = re.compile(r"(^|[;\t\r\n])(?=[ \"]*[=+\-@\uff1d\uff0b\uff0d\uff20])")
+_INVALIDITY: dict[Status, str] = {
+    "ok": "correct",
+    "wrong": "correctness",
+    "compile_error": "compile",
+    "crashed": "runtime",
+    "timeout": "timeout",
+    "too_slow": "timeout",
+}
+
+
+@dataclass(frozen=True)
+class _Study:
+    listing: Listing
+    kind: AdapterClass
+
+    @property
+    def id(self) -> str:
+        return study_id(self.listing.case_id, self.kind.id)
+
+
+def _studies(query: Query, adapter: str | None) -> list[_Study]:
+    """By case and then adapter. A case with two names comes under both."""
+    pairs = select(*db.studies.c["case_id", "class_id"]).where(
+        select(db.trials.c.id).where(db.trials.c.study_id == db.studies.c.id).exists()
+    )
+    stored = {tuple(row) for row in query.database.read(lambda connection: connection.execute(pairs).all())}
+    snapshot = query.snapshot()
+    kinds = snapshot.matching(adapter)
+    found = [
+        _Study(listing, kind)
+        for listing in snapshot.listings.values()
+        for kind in kinds
+        if (listing.case_id, kind.id) in stored
+    ]
+    if not found:
+        where = f" on an adapter that matches {adapter!r}" if adapter else ""
+        raise snapshot.nothing_matches(f"trial to export{where}")
+    return found
+
+
+def csv_files(query: Query, adapter: str | None) -> Files:
+    return [("trials.csv", _csv_text(query, _studies(query, adapter)))]
+
+
+def _csv_text(query: Query, studies: Sequence[_Study]) -> Iterator[str]:
+    """A study at a time, so that memory does not grow with the database."""
+
+    def knob_names(connection: Connection) -> set[str]:
+        return {
+            knob
+            for study in studies
+            for config in connection.scalars(select(db.trials.c.config).filter_by(study_id=study.id))
+            for knob in config
+        }
+
+    knobs = sorted(query.database.read(knob_names))
+    winners = {
+        (row.case_id, row.class_id): row.winner.config for row in query.standings(None, None, "portable")
+    }
+    yield _csv_rows([(*_COLUMNS, *(f"config.{knob}" for knob in knobs))])
+    for study in studies:
+        listing, kind = study.listing, study.kind
+        yield _csv_rows(
+            (
+                *(listing.op, listing.name, kind.name, kind.backend, kind.os, trial.driver, trial.status),
+                trial.config == winners.get((listing.case_id, kind.id)),
+                *(trial.time_us, *(trial.interval_us or (None, None)), trial.max_abs_error, trial.checked),
+                trial.measured_at.isoformat(),
+                " ".join(trial.detail["message"].split()) if trial.detail else "",
+                *map(trial.config.get, knobs),
+            )
+            for trial in query.study_trials(listing.case_id, kind.id)
+        )
+
+
+def _csv_rows(rows: Iterable[Iterable[object]]) -> str:
+    text = io.StringIO()
+    csv.writer(text).writerows(
+        [_FORMULA.sub(r"\1'", cell) if isinstance(cell, str) else cell for cell in row] for row in rows
+    )
+    return text.getvalue()
+
+
+def t4_files(query: Query, adapter: str | None) -> Files:
+    return (file for study in _studies(query, adapter) for file in _t4_study(query, study))
+
+
+def _t4_study(query: Query, study: _Study) -> Files:
+    """A file for each driver, since times are never compared across them."""
+    listing, kind = study.listing, study.kind
+    timed = select(*db.measurements.c["plan_id", "time_us", "samples_us"]).join(db.trials)
+    timed = timed.where(db.trials.c.study_id == study.id).order_by(db.measurements.c.at)
+    rows = query.database.read(lambda connection: connection.execute(timed).all())
+    samples_us = {(row.plan_id, row.time_us): row.samples_us for row in rows}
+    results = defaultdict(list)
+    for trial in sorted(query.study_trials(listing.case_id, kind.id), key=lambda trial: trial.measured_at):
+        results[trial.driver].append(_t4_result(trial, samples_us.get((trial.plan_id, trial.time_us)) or ()))
+    for driver, found in results.items():
+        about = {
+            "op": listing.op,
+            "case": listing.name,
+            "adapter": str(kind),
+            "os": kind.os,
+            "driver": driver,
+        }
+        words = "_".join(re.sub(r"[^A-Za-z0-9]+", "-", about[key]).strip("-")[:60] for key in list(about)[:3])
+        metadata = {"timeunit": "milliseconds", "generator": f"webgpu-tuner {VERSION}", **about}
+        content = {"schema_version": "1.0.0", "metadata": metadata, "results": found}
+        yield f"{words}_{content_id([about, study.id])[:8]}_T4.json", [json.dumps(content, indent=1), "\n"]
+
+
+def _t4_result(trial: Trial, samples_us: Sequence[float]) -> dict[str, Any]:
+    # A slow config has a time only if it ran to the end and was right.
+    invalidity = "correct" if trial.status == "too_slow" and trial.time_us else _INVALIDITY[trial.status]
+    time_ms = trial.time_us / 1000 if trial.time_us else None
+    return {
+        "timestamp": trial.measured_at.isoformat(),
+        "configuration": trial.config,
+        "times": {"runtimes": [sample_us / 1000 for sample_us in samples_us]},
+        "invalidity": invalidity,
+        "correctness": int(invalidity == "correct"),
+        "measurements": [{"name": "time", "value": time_ms, "unit": "milliseconds"}] if time_ms else [],
+        "objectives": ["time"],
+    }

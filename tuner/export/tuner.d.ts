@@ -1,0 +1,164 @@
+// WebGPU's own types come from your project: TypeScript's DOM library, or the package @webgpu/types.
+
+/** Loads a manifest, by default the one beside this module. Shaders load when they are first needed. */
+export function loadBundle(url?: string | URL, options?: Options): Promise<Bundle>;
+
+export interface Options {
+  /** Gives a file's text, in place of `fetch`. */
+  read?(url: URL): string | Promise<string>;
+  /** In place of `navigator.gpu`, for its `wgslLanguageFeatures`. */
+  gpu?: { readonly wgslLanguageFeatures?: { has(name: string): boolean } };
+  /** In place of `device.adapterInfo`, where a browser hides it. */
+  adapterInfo?: { vendor?: string; architecture?: string; description?: string; isFallbackAdapter?: boolean };
+}
+
+export interface Bundle {
+  readonly manifest: Manifest;
+  /** For `adapter.requestDevice`: the features and limits that the Plans use and the adapter has. */
+  deviceDescriptor(adapter: GPUAdapter): GPUDeviceDescriptor;
+  /** The Plan that `prepare` tries first. Compiles nothing. Throws a TunerError if there is none. */
+  select(device: GPUDevice, call: Call): Selection;
+  /** Compiles the best Plan that the device can run, and allocates its scratch buffers. */
+  prepare(device: GPUDevice, call: Call): Promise<Kernel>;
+}
+
+export interface Call {
+  op: string;
+  inputs: Record<string, { dtype: string; shape: Iterable<number | bigint> } | undefined>;
+  attrs?: Record<string, unknown>;
+}
+
+export interface Selection {
+  readonly entry: CaseEntry;
+  /** Its `source` and `measurement` are about `adapter`, which need not be this device. */
+  readonly choice: Choice;
+  readonly plan: Plan;
+  readonly adapter: Adapter | null;
+  /** What `adapter` has in common with this device. */
+  readonly match: "name" | "architecture" | "vendor" | "fallback";
+  /** Why better Plans were passed over. */
+  readonly skipped: readonly string[];
+}
+
+/** By the name of each input and output. */
+export type Buffers = Record<string, GPUBuffer | GPUBufferBinding>;
+
+export interface Kernel extends Selection {
+  /** The bytes that each input's and output's buffer must hold: the tensor's, rounded up to 16. */
+  readonly byteLengths: Readonly<Record<string, number>>;
+  /** Submits the Plan. Resolves once WebGPU has accepted it, which may be before it has run. */
+  run(buffers: Buffers): Promise<void>;
+  /** Records the Plan among the caller's own commands. */
+  encode(target: GPUCommandEncoder | GPUComputePassEncoder, buffers: Buffers): void;
+  /** Frees the scratch buffers. */
+  destroy(): void;
+}
+
+export class TunerError extends Error {
+  private constructor();
+  readonly code:
+    | "bundle"
+    | "call"
+    | "op"
+    | "shape"
+    | "attrs"
+    | "adapter"
+    | "feature"
+    | "limit"
+    | "compile"
+    | "buffer"
+    | "device";
+}
+
+// The manifest. manifest.schema.json explains each field.
+
+export type Value = number | string | boolean;
+export type Source =
+  | "measured"
+  | "nearest_shape"
+  | "same_architecture"
+  | "same_vendor"
+  | "all_hardware"
+  | "default"
+  | "unranked";
+
+export interface Manifest {
+  version: 1;
+  generator: string;
+  timings: string;
+  adapters: Record<string, Adapter>;
+  ops: Record<string, { cases: CaseEntry[]; configs: ConfigTable }>;
+  plans: Record<string, Plan>;
+}
+
+export interface Adapter {
+  name: string;
+  vendor: string;
+  architecture: string;
+  software: boolean;
+  backend: string | null;
+  os: string | null;
+}
+
+export interface CaseEntry {
+  name: string;
+  inputs: Record<string, { dtype: string; shape: number[] }>;
+  outputs: Record<string, { dtype: string; shape: number[] }>;
+  attrs: Record<string, unknown>;
+  attr_spellings: Record<string, unknown[]>;
+  choices: Choice[];
+  fallback: Choice | null;
+}
+
+export interface Choice {
+  adapter: string | null;
+  source: Source;
+  basis: string | null;
+  config: Record<string, Value>;
+  plan: string;
+  limits: "portable" | "adapter";
+  verified: boolean;
+  checked_on: string[];
+  stale: boolean;
+  changed: string[];
+  measurement: Measurement | null;
+}
+
+export interface Measurement {
+  time_us: number;
+  interval_us: [number, number];
+  max_abs_error: number;
+  protocol: string;
+  settled: boolean;
+  complete: boolean;
+  regression: string | null;
+  driver: string;
+  measured_at: string;
+}
+
+export interface ConfigTable {
+  knobs: string[];
+  rows: [
+    dtype: string,
+    shapes: Record<string, number[]>,
+    attrs: Record<string, unknown>,
+    adapter: string | null,
+    source: Source,
+    values: (Value | null)[],
+  ][];
+}
+
+export interface Plan {
+  inputs: Record<string, number>;
+  outputs: Record<string, number>;
+  scratch: Record<string, number>;
+  features: string[];
+  language_features: string[];
+  limits: Record<string, number>;
+  passes: {
+    shader: string;
+    bindings: { index: number; buffer: string; access: "read" | "read_write" }[];
+    grid: [number, number, number];
+    constants: Record<string, number>;
+  }[];
+}
