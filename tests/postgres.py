@@ -26,10 +26,16 @@ def find_binaries() -> Path:
     return Path(found).resolve().parent
 
 
+def roomy_memory() -> Path | None:
+    """Each database is 300 files, which a disk takes long to make and to delete."""
+    memory = Path("/dev/shm")
+    return memory if memory.is_dir() and shutil.disk_usage(memory).free > 8 << 30 else None
+
+
 class Postgres:
     def __init__(self) -> None:
         self._binaries, self._numbers, self.port = find_binaries(), count(), free_port()
-        self._folder = Path(tempfile.mkdtemp(prefix="tuner-pg-"))
+        self._folder = Path(tempfile.mkdtemp(prefix="tuner-pg-", dir=roomy_memory()))
         # PostgreSQL refuses to run as root.
         self._user = "postgres" if os.geteuid() == 0 else None
         (self._folder / "password").write_text(PASSWORD)

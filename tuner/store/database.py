@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from importlib import import_module
+from json import JSONDecodeError
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -25,7 +26,17 @@ _LIBPQ_DEFAULTS = {
     "tcp_user_timeout": "60000",
 }
 # Writers take turns, so one that is suspended or cut off must not keep its turn.
-_BEGIN_ON_SERVER = "BEGIN; SET LOCAL idle_in_transaction_session_timeout = '60s'"
+IDLE_WRITER_S = 60
+_BEGIN = {
+    # IMMEDIATE waits for the lock at once; a lock upgraded later fails instead of waiting.
+    "sqlite": ("PRAGMA foreign_keys = ON", "BEGIN IMMEDIATE"),
+    # A stricter level, which a server may have as its default, would fail writers that waited their turn.
+    "postgresql": (
+        "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = '{idle_s}s'",
+    ),
+}
+# SQLite says this of an exhausted quota too.
+_HINTS = {"disk I/O error": "disk I/O error; the disk may be full"}
 _REVISION = select(schema.revision.c.number)
 
 
@@ -104,8 +115,11 @@ class Database:
                 deadline = deadline or time.monotonic() + self._patience_s
                 if self.is_sqlite or not lost or time.monotonic() >= deadline:
                     cause = scrubbed(str(error.orig).strip().partition("\n")[0], self.url)
-                    raise DatabaseError(f"database {self.name}: {cause}") from None
+                    raise DatabaseError(f"database {self.name}: {_HINTS.get(cause, cause)}") from None
                 time.sleep(0.25)
+            except JSONDecodeError as error:
+                # SQLite has no checksums, so damage within a value shows only here.
+                raise DatabaseError(f"database {self.name}: a stored value is damaged: {error}") from None
 
     def write(self, work: Callable[[Connection], T]) -> T:
         """Runs `work` in a transaction, one writer at a time. It must be harmless to run twice."""
@@ -120,11 +134,9 @@ class Database:
         """Like `write`, for rows that no cached answer depends on. On PostgreSQL it waits for no turn."""
 
         def attempt(connection: Connection) -> T:
-            if self.is_sqlite:
-                connection.exec_driver_sql("PRAGMA foreign_keys = ON")
-            # IMMEDIATE waits for the lock at once; a lock upgraded later fails instead of waiting.
-            connection.exec_driver_sql("BEGIN IMMEDIATE" if self.is_sqlite else _BEGIN_ON_SERVER)
             try:
+                for statement in _BEGIN[connection.dialect.name]:
+                    connection.exec_driver_sql(statement.format(idle_s=IDLE_WRITER_S))
                 result = work(connection)
                 connection.exec_driver_sql("COMMIT")
             except BaseException:

@@ -58,7 +58,12 @@ def is_server(target: str | Path | None) -> bool:
 def describe(url: URL) -> str:
     if url.drivername == "sqlite":
         return str(url.database)
-    return URL.create("postgresql", url.username, None, url.host, url.port, url.database).render_as_string()
+    place = {
+        name: value for name, value in url.query.items() if name in ("host", "port", "dbname", "service")
+    }
+    return URL.create(
+        "postgresql", url.username, None, url.host, url.port, url.database, place
+    ).render_as_string()
 
 
 def scrubbed(message: str, url: URL) -> str:

@@ -77,9 +77,12 @@ class Card(threading.Thread):
             with self._device:
                 while not crew.stop.is_set():
                     left = self._database.read(partial(attempts.open_jobs, class_id=self.adapter.kind.id))
-                    # A job that another worker is running may yet come back.
-                    if crew.drain and not left:
-                        return
+                    # A job that another worker is running may yet come back, so it counts.
+                    if not left:
+                        if crew.drain:
+                            return
+                        # Between nights the card's memory is free for others. The next job opens it again.
+                        self._device.close()
                     crew.stop.wait(PAUSE_S if "todo" in left and self._take_one() else POLL_S)
         except Exception as error:
             self.error = error
