@@ -27,7 +27,9 @@ def find_binaries() -> Path:
 
 
 def roomy_memory() -> Path | None:
-    """Each database is 300 files, which a disk takes long to make and to delete."""
+    """Each database is 300 files, which a disk takes long to make and to delete. Benchmarks stay on disk."""
+    if "PYTEST_CURRENT_TEST" not in os.environ:
+        return None
     memory = Path("/dev/shm")
     return memory if memory.is_dir() and shutil.disk_usage(memory).free > 8 << 30 else None
 
