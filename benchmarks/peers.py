@@ -14,8 +14,7 @@ import numpy as np
 from tuner.kernel import Arrays, Kernel
 from tuner.spec.case import Case
 
-RUNS = 21
-WAKE_S = 0.6
+RUNS = 11
 
 
 def onnx_model(kernel: Kernel, case: Case) -> bytes:
@@ -60,10 +59,9 @@ def onnxruntime_us(kernel: Kernel, case: Case, inputs: Arrays, wake: Callable[[]
         options.add_session_config_entry("ep.webgpuexecutionprovider.preferredLayout", "NCHW")
         session = onnxruntime.InferenceSession(onnx_model(kernel, case), options, ["WebGpuExecutionProvider"])
         session.run(None, dict(inputs))
-        for run in range(RUNS - 1):
+        for _ in range(RUNS - 1):
             # Feeding from the host leaves the card idle most of the time.
-            if run % 5 == 0:
-                wake()
+            wake()
             session.run(None, dict(inputs))
         events = json.loads(Path(session.end_profiling()).read_bytes())
     durations = [event["dur"] for event in events if event["cat"] == "Api"]

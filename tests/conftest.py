@@ -52,3 +52,18 @@ def cli(tmp_path):
         return done
 
     return run
+
+
+@pytest.fixture(scope="session")
+def catalog():
+    from tuner.kernel.catalog import Catalog
+
+    return Catalog()
+
+
+@pytest.fixture(scope="session")
+def device():
+    from tuner.device.device import Device
+
+    with Device() as opened:
+        yield opened

@@ -84,19 +84,22 @@ class Adviser:
         def name(case_id: str) -> str:
             return next((listing.name for listing in snapshot.names_of.get(case_id, ())), case_id[:8])
 
+        def plan_of(config: Config, case_id: str) -> Plan | None:
+            return (space.plan if cases[case_id].signature == space.case.signature else space.guess)(config)
+
         for source, tier in tiers.items():
             for row in tier:
-                if plan := space.plan(row.winner.config):
-                    if row.class_id == own_id and plan.id == row.winner.plan_id:
-                        if cases[row.case_id].signature == space.case.signature:
-                            yield Guess(row.winner.config, plan, "measured", standing=row)
+                if plan := plan_of(row.winner.config, row.case_id):
+                    same = (row.class_id, row.winner.plan_id, cases[row.case_id].signature)
+                    if same == (own_id, plan.id, space.case.signature):
+                        yield Guess(row.winner.config, plan, "measured", standing=row)
                     basis = f"{name(row.case_id)} on {snapshot.classes[row.class_id].name}"
                     yield Guess(row.winner.config, plan, source, basis)
         for case_id in dict.fromkeys(row.case_id for row in hardware):
             class_ids = [row.class_id for row in hardware if row.case_id == case_id]
             for config, worst in self._safest(case_id, class_ids):
-                if plan := space.plan(config):
-                    basis = f"{name(case_id)}, at most {worst:.2f}x the best on {len(class_ids)} hardware adapter(s)"
+                if plan := plan_of(config, case_id):
+                    basis = f"{name(case_id)}, within {worst:.2f}x of the best on each GPU that has it"
                     yield Guess(config, plan, "all_hardware", basis)
                     break
         if plan := space.plan(space.default):

@@ -55,7 +55,7 @@ def run(query: Query, device: Device, catalog: Catalog, case: Case, arrays: Mapp
     adapter = device.adapter
     space = Space(catalog.ops[case.op], case, adapter.capabilities("adapter"))
     if not case.output.count:
-        return Output(np.empty(case.output.shape, case.dtype), space.default, "default")
+        return Output(np.empty(case.output.shape, case.dtype), {}, "default")
     guess = Adviser(query).guess(space, adapter.kind, "adapter")
     if guess is None:
         raise TunerError(

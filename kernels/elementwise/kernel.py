@@ -30,6 +30,8 @@ from .ops import OPS, Op
 
 TEMPLATES = Templates(__file__)
 MAX_ITEMS = 64
+# Further items a thread only pay while enough workgroups are left to fill a large GPU.
+ENOUGH_WORKGROUPS = 512
 SPECIAL = [
     np.nan,
     np.inf,
@@ -102,6 +104,10 @@ class Elementwise(Kernel):
 
     def legal(self, case: Case, config: Any, capabilities: Capabilities) -> bool:
         return config["ITEMS"] <= MAX_ITEMS and (config["VARIANT"] != "vec8" or case.dtype == "float16")
+
+    def promising(self, case: Case, config: Any) -> bool:
+        span = config["WORKGROUP_SIZE"] * config["ITEMS"] * VARIANT_WIDTHS[config["VARIANT"]]
+        return bool(config["ITEMS"] == 1 or case.output.count >= ENOUGH_WORKGROUPS * span)
 
     def geometry(self, case: Case) -> tuple[int, ...]:
         gathers = any(operand.access == "gather" for operand in self._operands(case, 8))

@@ -31,6 +31,9 @@ from .tiling import tiling
 TEMPLATES = Templates(__file__)
 TILED_WIDTHS = {"tiled": 1, "tiled4": 4}
 MAX_ITEMS = 64
+# Up to this spread, a workgroup that gathers uses all of each cache line, and tiles gain nothing.
+GATHER_SPREAD = 16
+LARGE_BYTES = 16e6
 
 
 def _inner_split(dims: list[Dim], width: int) -> tuple[list[Dim], list[Dim]]:
@@ -85,10 +88,15 @@ class Permute(Kernel):
             variant != "vec8" or case.dtype == "float16"
         )
 
+    def promising(self, case: Case, config: Any) -> bool:
+        if config["VARIANT"] in TILED_WIDTHS:
+            return self.geometry(case)[-1] > GATHER_SPREAD
+        return bool(config["ITEMS"] == 1 or case.size_bytes >= LARGE_BYTES)
+
     def geometry(self, case: Case) -> tuple[int, ...]:
         dims = self._dims(case)
         reading = min(dims, key=lambda dim: dim.stride)
-        # How far apart the output puts neighbours of the input: near ones share a cache line without tiles.
+        # How far apart the output puts neighbours of the input.
         spread = math.prod(dim.size for dim in dims[dims.index(reading) + 1 :])
         return case.size_bytes, min(dims[-1].size, 32), min(reading.size, 32), min(spread, 1024)
 

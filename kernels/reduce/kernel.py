@@ -30,6 +30,7 @@ MAX_ITEMS = 512
 MERGE_MAX_THREADS = 256
 MIN_RUN_BYTES = 64
 MIN_READ_PER_PARTIAL = 64
+ENOUGH_THREADS = 1 << 15
 
 
 @lru_cache(maxsize=1024)
@@ -53,7 +54,7 @@ def _pass(
         part=part,
         source=source,
         sink=sink,
-        subgroups=subgroups and part.slots == 1 < part.lanes,
+        subgroups=subgroups and part.suits_subgroups,
         grid=grid,
         **values,
     )
@@ -112,9 +113,8 @@ class Reduce(Kernel):
         # Softmax cannot store part of a vector without racing the next row.
         if route is None or (route.ragged_row and self.normalises) or columns > threads:
             return None
-        return route, share(
-            route.units, route.length, threads=threads, items=config["ITEMS"], columns=columns
-        )
+        sharing = {"items": config["ITEMS"], "load_bytes": route.width * FLOAT_BYTES[case.dtype]}
+        return route, share(route.units, route.length, threads=threads, columns=columns, **sharing)
 
     def default(self, case: Case) -> Config:
         config: dict[str, Value] = {"WORKGROUP_SIZE": 256, "REDUCER": "tree", "ITEMS": 32, "COLUMNS": 1}
@@ -132,8 +132,7 @@ class Reduce(Kernel):
         route, first = layout
         if config["COLUMNS"] >= 2 * (1 if route.row else route.units):
             return False
-        # Nothing maps threads to subgroups, so their workgroup must work on one result only.
-        if config["REDUCER"] == "subgroup" and not (route.row and first.slots == 1 < first.lanes):
+        if config["REDUCER"] == "subgroup" and not (route.row and first.suits_subgroups):
             return False
         return (
             route.row
@@ -147,6 +146,18 @@ class Reduce(Kernel):
         element_bytes = FLOAT_BYTES[case.dtype]
         wide = first.slots == route.units or first.slots * route.width * element_bytes >= MIN_RUN_BYTES
         return wide and first.span * element_bytes >= MIN_READ_PER_PARTIAL * 4 * self._op.state_floats
+
+    def promising(self, case: Case, config: Any) -> bool:
+        """Where the default fills a GPU, a guess must too, in runs as wide and with no further pass."""
+        layout, default = self._layout(case, config), self._layout(case, self.default(case))
+        assert layout is not None and default is not None
+        (route, first), (plain_route, plain) = layout, default
+        if first.launched < min(plain.launched, ENOUGH_THREADS):
+            return False
+        if plain.launched < ENOUGH_THREADS:
+            return first.splits == 1 or plain.splits > 1 or plain.launched < ENOUGH_THREADS // 8
+        no_worse = route.width >= plain_route.width and (first.splits == 1 or plain.splits > 1)
+        return no_worse and (route.row or first.slots >= plain.slots)
 
     def geometry(self, case: Case) -> tuple[int, ...]:
         route = walk(*self._call(case), 1)

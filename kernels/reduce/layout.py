@@ -8,8 +8,9 @@ from functools import cache
 from tuner.kernel import Dim, ceil_div, collapse, dense, in_vectors
 from tuner.spec.case import Shape
 
-# Loads that a thread has in flight.
+# Loads that a thread has in flight. In a loop, fewer of the widest ones leave registers for more threads.
 UNROLL = 8
+LOOP_BYTES = 64
 # The second pass is all latency, so its workgroups are small and many.
 MERGE_THREADS = 64
 MERGE_COLUMNS = 4
@@ -28,7 +29,10 @@ class Walk:
     row: bool
     width: int
     ragged_row: int = 0
-    """The elements in a row, where rows start in mid-vector and their ends are masked."""
+    """The elements in each contiguous run of a row, where runs start in mid-vector and are masked.
+
+    Only the last reduced dim then counts in loads; the other dims count in elements.
+    """
 
     @property
     def units(self) -> int:
@@ -58,10 +62,10 @@ def walk(shape: Shape, axes: Collection[int], width: int) -> Walk | None:
         outer = [Dim(size, stride // width) for size, stride in outer]
         kept, reduced = (outer, vectors) if row else (vectors, outer)
         return Walk(tuple(kept), tuple(reduced), row, width)
-    if row and len(reduced) == 1:
-        elements = reduced[0].size
+    if row and (len(reduced) == 1 or reduced[-1].size >= 2 * width):
+        elements = reduced[-1].size
         loads = ceil_div(elements + (width - 1 if kept else 0), width)
-        return Walk(tuple(kept), (Dim(loads, 1),), row, width, ragged_row=elements)
+        return Walk(tuple(kept), (*reduced[:-1], Dim(loads, 1)), row, width, ragged_row=elements)
     return None
 
 
@@ -78,18 +82,32 @@ class Share:
     tiles: int
 
     @property
+    def suits_subgroups(self) -> bool:
+        """Nothing maps threads to subgroups, so all must serve one result.
+
+        Some drivers (lavapipe 22) miscount a last, partial subgroup, which a power of two rules out.
+        """
+        return self.slots == 1 < self.lanes and self.lanes.bit_count() == 1
+
+    @property
+    def launched(self) -> int:
+        return self.threads * self.tiles * self.splits
+
+    @property
     def span(self) -> int:
         return self.lanes * self.steps * self.unroll
 
 
-def share(units: int, length: int, *, threads: int, items: int, columns: int = 1) -> Share:
-    """As few lanes as leave each thread `items` loads at most, then as few splits."""
-    wanted = 1 << (max(1, ceil_div(length, items)) - 1).bit_length()
+def share(
+    units: int, length: int, *, threads: int, items: int, columns: int = 1, load_bytes: int = 4
+) -> Share:
+    """As few lanes as leave each thread about `items` loads, then as few splits."""
+    wanted = 1 << round(math.log2(max(1, length / items)))
     lanes = min(wanted, threads // min(columns, units))
     slots = min(units, threads // lanes)
-    splits = max(1, ceil_div(length, lanes * items))
+    splits = 1 if lanes == wanted else ceil_div(length, lanes * items)
     loads = ceil_div(length, lanes * splits)
-    steps = ceil_div(loads, UNROLL)
+    steps = ceil_div(loads, UNROLL if loads <= UNROLL else min(UNROLL, LOOP_BYTES // load_bytes))
     unroll = ceil_div(loads, max(1, steps))
     splits = max(1, ceil_div(length, max(1, lanes * steps * unroll)))
     return Share(slots * lanes, slots, lanes, splits, steps, unroll, ceil_div(units, slots))

@@ -69,6 +69,10 @@ class Kernel(ABC):
         """The config that an untuned runtime would ship. It must be legal and portable."""
         return {name: values[0] for name, values in self.tunables.items()}
 
+    def promising(self, case: Case, config: Config) -> bool:
+        """Whether a legal config that won on another shape is a sound guess for this one."""
+        return True
+
     def geometry(self, case: Case) -> Sequence[int]:
         """The sizes that decide which config is fast. Cases are near when these are in small ratios."""
         return (case.size_bytes,)

@@ -98,6 +98,12 @@ class Space:
             )
         return self._plans[key]
 
+    def guess(self, config: Config) -> Plan | None:
+        """The Plan of a config from another shape, if it is legal and promising here."""
+        plan = self.plan(config)
+        with blamed(self.loaded.folder):
+            return plan if plan and self.loaded.kernel.promising(self.case, config) else None
+
     def refusal(self) -> str | None:
         """Why even the default config cannot run, where it cannot."""
         plan = self._render(self.default)

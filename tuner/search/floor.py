@@ -8,7 +8,7 @@ from tuner.spec.case import Case
 
 _TEMPLATES = Templates(__file__)
 # Threads a workgroup, and vectors a thread.
-_SHAPES = ((128, 1), (256, 1), (128, 2), (256, 2), (128, 4), (256, 4), (256, 8), (256, 16))
+_SHAPES = ((128, 1), (256, 1), (128, 2), (256, 2), (64, 4), (128, 4), (256, 4), (64, 8), (128, 8), (256, 8))
 
 
 def floor_plans(case: Case) -> list[Plan]:
@@ -22,7 +22,13 @@ def floor_plans(case: Case) -> list[Plan]:
     for threads, items in _SHAPES:
         grid = grid_for(ceil_div(longest, threads * items))
         wgsl = _TEMPLATES.render(
-            "floor.wgsl.jinja", inputs=inputs, output=output, longest=longest, threads=threads, items=items, grid=grid
+            "floor.wgsl.jinja",
+            inputs=inputs,
+            output=output,
+            longest=longest,
+            threads=threads,
+            items=items,
+            grid=grid,
         )
         plans.append(Plan.of(case, [make_pass(wgsl, grid, buffers=buffers)]))
     return plans

@@ -1,0 +1,28 @@
+"""Long interleaved measurements of chosen configs, to hold a study's or a guess's answer against."""
+
+import statistics
+from collections.abc import Sequence
+
+from tuner.device.device import Device
+from tuner.kernel.space import Space, config_key
+from tuner.search.oracle import contents_of
+from tuner.search.stopwatch import Canary, Stopwatch, repeats_for
+from tuner.spec.case import Config
+from tuner.spec.data import generate
+
+
+def long_times_us(device: Device, space: Space, configs: Sequence[Config], rounds: int) -> dict[str, float]:
+    """Each legal config's median over `rounds` rounds, by config key. Call it within the device's turn."""
+    case = space.case
+    plans = {config_key(config): plan for config in configs if (plan := space.plan(config))}
+    device.load(
+        "data", contents_of(case, {name: generate(tensor, name) for name, tensor in case.inputs.items()})
+    )
+    device.compile(list(plans.values()))
+    stopwatch = Stopwatch(device.time, case, None if device.adapter.kind.software else Canary())
+    first = stopwatch.rounds({plan.id: (plan, 4, 100.0) for plan in plans.values()}, 2)
+    repeats = repeats_for(min(map(min, first.values())))
+    samples = stopwatch.rounds(
+        {plan.id: (plan, repeats, min(first[plan.id])) for plan in plans.values()}, rounds
+    )
+    return {key: statistics.median(samples[plan.id]) for key, plan in plans.items()}

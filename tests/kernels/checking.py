@@ -1,0 +1,43 @@
+"""Runs configs on a real adapter."""
+
+import numpy as np
+
+from tuner.kernel.space import Space
+from tuner.run import prepare
+from tuner.search.confirm import compare
+from tuner.search.oracle import Oracle, contents_of
+
+
+def space_of(device, catalog, case, limits="portable"):
+    return Space(catalog.ops[case.op], case, device.adapter.capabilities(limits))
+
+
+def assert_right(device, catalog, case, configs):
+    """On the case's data, read back whole, and on its hard inputs."""
+    space, oracle = space_of(device, catalog, case), Oracle(catalog.ops[case.op], case)
+    plans = [space.plan(config) for config in configs]
+    device.load("data", oracle.data().contents)
+    for config, plan in zip(configs, plans, strict=True):
+        found = compare(device.output(plan), case.dtype, oracle.data())
+        assert found.bad_count == 0, (case, config, found)
+    for answer in oracle.hard():
+        device.load("hard", answer.contents)
+        for config, found in zip(configs, device.verify(plans, "hard"), strict=True):
+            assert found.bad_count == 0, (case, config, answer.name, found)
+
+
+def outputs(device, catalog, op, inputs, attrs=None, configs=None):
+    """The op's output under each config; by default one config of every variant and reducer."""
+    case, arrays = prepare(catalog, op, inputs, attrs or {})
+    space = space_of(device, catalog, case)
+    if configs is None:
+        kinds = {(c["VARIANT"], c.get("REDUCER")): c for c in reversed(space.configs) if space.plan(c)}
+        configs = list(kinds.values())
+    assert configs
+    device.load("data", contents_of(case, arrays))
+    return [
+        np.frombuffer(device.output(space.plan(config)), case.dtype, case.output.count).reshape(
+            case.output.shape
+        )
+        for config in configs
+    ]

@@ -1,0 +1,126 @@
+"""What a second study measures, after each kind of change."""
+
+from dataclasses import replace
+
+import pytest
+
+from tests.study.faulty import write_kernel
+from tuner import Observer, Tuner, TunerError
+from tuner.device.device import Device
+from tuner.service.nightly import maintain
+
+
+@pytest.fixture
+def edit(tmp_path):
+    """Writes the kernel, and gives a Tuner as a new process would have it."""
+    opened = []
+
+    def write(*faults, **options):
+        opened.append(
+            Tuner(tmp_path / "t.db", kernel=write_kernel(tmp_path / "k", faults or ["none"], **options))
+        )
+        return opened[-1]
+
+    yield write
+    for tuner in opened:
+        tuner.close()
+
+
+def test_a_finished_study_measures_nothing_and_fresh_keeps_the_history(edit):
+    (first,) = edit("none", "twin").study()
+    (second,) = edit("none", "twin").study()
+    assert first.new_trials == 2 and second == replace(first, new_trials=0)
+    tuner = edit("none", "twin")
+    before = sum(trial.measurements for trial in tuner.trials("rows"))
+    (fresh,) = tuner.study(fresh=True)
+    assert (fresh.new_trials, fresh.trials) == (2, 2)
+    assert sum(trial.measurements for trial in tuner.trials("rows")) > before
+    assert len(tuner.history("rows")) == 2
+
+
+def test_widening_measures_only_what_is_new_and_equal_code_only_once(edit):
+    edit().study()
+    tuner = edit("none", "twin", unused=[0, 1])
+    assert not tuner.best()[0].stale
+    assert tuner.study()[0].new_trials == 3
+    times = {(trial.config["FAULT"], trial.plan_id) for trial in tuner.trials("rows")}
+    assert len(tuner.trials("rows")) == 4 and len(times) == 2
+
+
+def test_a_change_of_tolerance_verifies_again_and_revokes(edit):
+    assert edit(offset=" + 0.01", tolerance=0.1).study()[0].max_abs_error == pytest.approx(0.01, abs=1e-4)
+    tuner = edit(offset=" + 0.01")
+    assert tuner.best()[0].changed == ["kernel"]
+    with pytest.raises(TunerError, match="1 wrong"):
+        tuner.study()
+    with pytest.raises(TunerError, match="no winner"):
+        tuner.best()
+
+
+def test_compare_tells_whether_an_edit_helped(edit):
+    tuner = edit(again=8)
+    tuner.study()
+    with pytest.raises(TunerError, match="only one winner"):
+        tuner.compare("rows")
+    tuner = edit()
+    assert tuner.best()[0].stale
+    with pytest.raises(TunerError, match="kernel has changed"):
+        tuner.compare("rows")
+    assert tuner.study()[0].new_trials == 1 and not tuner.best()[0].stale
+    assert tuner.compare("rows").verdict == "faster"
+    tuner = edit(again=8)
+    assert tuner.study()[0].new_trials == 0
+    assert tuner.compare("rows").verdict == "slower"
+
+
+def test_a_narrowed_study_must_beat_the_winner(edit):
+    tuner = edit("none", "slow")
+    tuner.study(overrides={"FAULT": ["none"]})
+    assert tuner.study(overrides={"fault": ["SLOW"]})[0].config["FAULT"] == "none"
+
+
+def test_adapter_limits_have_their_own_winner(edit):
+    tuner = edit("too_wide")
+    with pytest.raises(TunerError, match="maxComputeInvocationsPerWorkgroup"):
+        tuner.study()
+    ((result, plan),) = tuner.study(limits="adapter") and tuner.show("rows", limits="adapter")
+    assert result.limits == "adapter" and plan.limits["maxComputeInvocationsPerWorkgroup"] == 512
+    with pytest.raises(TunerError, match="no winner"):
+        tuner.best()
+
+
+def test_a_regression_is_reported_once(edit, cli, tmp_path):
+    def night(status):
+        return cli("nightly", "--kernel", tmp_path / "k", "--db", tmp_path / "t.db", status=status).stdout
+
+    edit()
+    assert "1 tuned" in night(0)
+    tuner = edit(again=40)
+    assert "slower" in (report := night(3)) and "changed: kernel" in report
+    assert "slower" in tuner.best()[0].regression
+    assert "1 checked" in night(0)
+    assert [point.event for point in tuner.history("rows")] == ["chosen", "regressed", "kept", "kept"]
+    assert tuner.best()[0].regression is None
+
+
+def test_a_winner_that_no_longer_verifies_leaves_and_is_replaced(edit, cli, tmp_path):
+    tuner = edit("twin")
+    tuner.study()
+    edit("twin", "none")
+    shader = tmp_path / "k" / "rows.wgsl.jinja"
+    shader.write_text(shader.read_text().replace("// The same work, as another shader.", "sum *= 2.0;"))
+    report = cli("nightly", "--kernel", tmp_path / "k", "--db", tmp_path / "t.db", status=3).stdout
+    assert "no longer verifies" in report
+    assert tuner.best()[0].config["FAULT"] == "none"
+    assert [point.event for point in tuner.history("rows")] == ["chosen", "revoked", "chosen"]
+
+
+def test_a_new_driver_is_measured_anew_and_named_in_the_history(edit):
+    tuner = edit()
+    tuner.study()
+    with Device() as device:
+        device._adapter = replace(device.adapter, driver="a newer driver")
+        summary = maintain(tuner.query(), device, tuner.catalog, tuner.cases(), Observer())
+    assert summary.tuned == ["rows"] and not summary.new_winners
+    assert tuner.best()[0].driver == "a newer driver"
+    assert [change for point in tuner.history("rows") for change in point.changed] == ["driver"]
