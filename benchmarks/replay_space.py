@@ -22,6 +22,10 @@ class Space:
     def read(cls, path: Path) -> Self:
         with (gzip.open if path.suffix == ".gz" else open)(path, "rb") as file:
             results = json.load(file)["results"]
+        # Kernel Tuner takes a config's values by position, so all must list their knobs in one order.
+        knobs = results[0]["configuration"] if results else ()
+        # Some strategies take the first of several neighbours: a file sorted by time would tip them off.
+        results.sort(key=lambda result: [result["configuration"][knob] for knob in knobs])
         times = [
             {entry["name"]: entry["value"] for entry in result["measurements"]}["time"]
             if result["invalidity"] == "correct"
@@ -29,7 +33,8 @@ class Space:
             for result in results
         ]
         name = path.name.split(".")[0].removesuffix("_T4")
-        return cls(name, [result["configuration"] for result in results], times)
+        configs = [{knob: result["configuration"][knob] for knob in knobs} for result in results]
+        return cls(name, configs, times)
 
     def ratio(self, positions: Sequence[int]) -> float:
         """The best time among these configs over the best time in the space."""
