@@ -3,10 +3,11 @@
 import json
 import re
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 # Names and messages come from specs, drivers and compilers, and must not steer the terminal.
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_ITEMS_A_WRITE = 50
 
 
 def show(text: str) -> None:
@@ -20,14 +21,32 @@ def say(text: str) -> None:
 
 def show_json(value: object) -> None:
     """A list gets one item a line."""
-    if isinstance(value, list) and value:
-        print("[\n" + ",\n".join(map(json.dumps, value)) + "\n]")
+    if isinstance(value, list):
+        _show_list(value, json.dumps)
     else:
         print(json.dumps(value))
+
+
+def show_records(records: Sequence[object]) -> None:
+    """As `show_json` of their `to_json`, ten times as fast. Only for rows whose text a database has held."""
+    import orjson
+
+    def encode(record: object) -> str:
+        text = orjson.dumps(record).decode()
+        return text if text.isascii() else json.dumps(json.loads(text))
+
+    _show_list(records, encode)
+
+
+def _show_list(items: Sequence[object], encode: Callable[[object], str]) -> None:
+    for start in range(0, len(items), _ITEMS_A_WRITE):
+        lines = ",\n".join(map(encode, items[start : start + _ITEMS_A_WRITE]))
+        sys.stdout.write((",\n" if start else "[\n") + lines)
+    print("\n]" if items else "[]")
 
 
 def show_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     """Columns without any content are left out."""
     columns = [column for column in zip(header, *rows, strict=True) if any(column[1:])]
-    form = "  ".join(f"{{:{max(map(len, column))}}}" for column in columns)
-    show("\n".join(form.format(*row).rstrip() for row in zip(*columns, strict=True)))
+    form = "  ".join(f"%-{max(map(len, column))}s" for column in columns)
+    show("\n".join([(form % row).rstrip() for row in zip(*columns, strict=True)]))

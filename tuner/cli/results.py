@@ -26,12 +26,13 @@ def show_result(result: Result) -> None:
     if result.verified:
         ties = "; ".join(map(config_text, result.ties[:_TIES_SHOWN]))
         more = len(result.ties) - _TIES_SHOWN
+        over_floor, gain = factor(result.time_us, result.floor_us), factor(result.default_us, result.time_us)
         lines |= {
             "time": f"{duration(result.time_us)} (95%: {interval(result.interval_us)}), {result.protocol}",
-            "floor": f"{duration(result.floor_us)}; the winner takes {factor(result.time_us, result.floor_us)} that"
+            "floor": f"{duration(result.floor_us)}; the winner takes {over_floor} that"
             if result.floor_us
             else "",
-            "gain": f"{factor(result.default_us, result.time_us)} over the default config ({duration(result.default_us)})"
+            "gain": f"{gain} over the default config ({duration(result.default_us)})"
             if result.default_us
             else "",
             "metrics": ", ".join(f"{m['value']:,.1f} {m['unit']} ({m['name']})" for m in result.metrics),

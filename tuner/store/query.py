@@ -1,13 +1,16 @@
 """The one query layer, behind the command line, the Python API, the HTTP API and the pages."""
 
+import gc
+import json
 import time
 from collections import Counter
-from collections.abc import Callable, Collection, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence, Sized
+from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, TypeVar
 
-from sqlalchemy import Column, ColumnElement, Connection, Select, Table, func, select
+from sqlalchemy import Column, ColumnElement, Connection, Select, Table, Text, bindparam, cast, func, select
 
 from tuner.device.adapter import AdapterClass, Profile
 from tuner.kernel.plan import Plan
@@ -23,9 +26,12 @@ from tuner.store.standings import read_events
 T = TypeVar("T")
 # How long a kernel folder's fingerprint is trusted before its files are read again.
 SOURCE_CACHE_S = 1.0
-MAX_CACHED_ANSWERS = 4096
+# The cache starts again past this weight: about one for each kB that it holds.
+MAX_CACHE_WEIGHT = 100_000
 # SQLite allows 32,766 in a statement.
 MAX_PARAMETERS = 10_000
+# Rows read at a time. Memory that is used again is much cheaper than fresh pages.
+BATCH_ROWS = 400
 
 
 @dataclass(frozen=True)
@@ -55,6 +61,76 @@ def _within(limits: Profile) -> ColumnElement[bool]:
     return db.standings.c.limits.in_(sorted({limits, "portable"}))
 
 
+def _built(kind: type[T], fields: dict[str, Any]) -> T:
+    """A frozen dataclass from all of its fields, several times as fast as by its `__init__`."""
+    record = object.__new__(kind)
+    object.__setattr__(record, "__dict__", fields)
+    return record
+
+
+def _parsed(texts: Iterable[str | None]) -> list[Any]:
+    """A JSON column that was read as text. One call for all rows is much faster than one for each."""
+    values: list[Any] = json.loads(f"[{','.join([text or 'null' for text in texts])}]")
+    return values
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """New rows hold no cycles, yet thousands of them would set off a full collection."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+def _batches(items: Sequence[T], size: int) -> Iterator[Sequence[T]]:
+    return (items[start : start + size] for start in range(0, len(items), size))
+
+
+def _weight(answer: object) -> int:
+    rows = len(answer) if isinstance(answer, Sized) else 0
+    return 10 + (rows // 1000 if isinstance(answer, bytes) else rows)
+
+
+_STANDINGS = select(
+    db.standings.c["class_id", "limits", "case_id", "environment_id", "at", "trials", "regression"],
+    cast(db.standings.c.winner, Text),
+)
+_IN_STUDY = db.trials.c.study_id == bindparam("study")
+_newer = db.verdicts.alias()
+_LATEST_VERDICT = (
+    select(_newer.c.id)
+    .where(_newer.c.trial_id == db.trials.c.id)
+    .order_by(_newer.c.at.desc(), _newer.c.id.desc())
+    .limit(1)
+    .scalar_subquery()
+)
+_VERDICTS = (
+    select(
+        db.verdicts.c["trial_id", "plan_id", "environment_id", "status", "max_abs_error", "depth", "at"],
+        *(
+            cast(column, Text)
+            for column in (db.trials.c.config, db.verdicts.c.tolerance, db.verdicts.c.detail)
+        ),
+    )
+    .join_from(db.trials, db.verdicts, db.verdicts.c.id == _LATEST_VERDICT)
+    .where(_IN_STUDY)
+    .order_by(db.verdicts.c.at, db.verdicts.c.id)
+)
+_TIMINGS = (
+    select(
+        db.measurements.c["trial_id", "plan_id", "environment_id"],
+        db.measurements.c["time_us", "low_us", "high_us", "discarded", "settled"],
+    )
+    .join(db.trials)
+    .where(_IN_STUDY)
+    .order_by(db.measurements.c.at)
+)
+
+
 class Query:
     """Answers are cached until the database or a kernel's files change. Do not modify them."""
 
@@ -62,16 +138,18 @@ class Query:
         self.database = database
         self._revision = -1
         self._answers: dict[Hashable, Any] = {}
+        self._weight = 0
         self._sources: dict[str, str | None] = {}
         self._sources_at = time.monotonic()
 
     def cached(self, key: Hashable, answer: Callable[[], T]) -> T:
         revision = self.database.revision()
-        if revision != self._revision or self._kernels_changed() or len(self._answers) > MAX_CACHED_ANSWERS:
-            self._answers, self._revision = {}, revision
+        if revision != self._revision or self._kernels_changed() or self._weight > MAX_CACHE_WEIGHT:
+            self._answers, self._revision, self._weight = {}, revision, 0
         answers = self._answers
         if key not in answers:
             answers[key] = answer()
+            self._weight += _weight(answers[key])
         found: T = answers[key]
         return found
 
@@ -103,19 +181,32 @@ class Query:
     def standings(
         self, class_ids: Collection[str] | None, case_ids: Collection[str] | None, limits: Profile
     ) -> list[Standing]:
-        """None means all. A portable winner stands within the adapter's limits too, unless that has its own."""
+        """None means all. A portable winner stands in for a missing one within the adapter's limits."""
         table = db.standings.c
-        query = select(db.standings).where(_within(limits))
+        query = _STANDINGS.where(_within(limits))
         if class_ids is not None:
             query = query.where(table.class_id.in_(class_ids))
         if case_ids is not None and len(case_ids) < MAX_PARAMETERS:
             query = query.where(table.case_id.in_(case_ids))
         found: dict[tuple[str, str], Standing] = {}
-        for *fields, winner in self._rows(query):
-            row = Standing(*fields, Winner(**winner))  # type: ignore[call-arg, misc]
-            key = row.class_id, row.case_id
-            if (case_ids is None or row.case_id in case_ids) and (row.limits == limits or key not in found):
-                found[key] = row
+        rows = self._rows(query)
+        for row, winner in zip(rows, _parsed(row[-1] for row in rows), strict=True):
+            class_id, profile, case_id, environment_id, at, trials, regression, _ = row
+            key = class_id, case_id
+            if (case_ids is None or case_id in case_ids) and (profile == limits or key not in found):
+                found[key] = _built(
+                    Standing,
+                    {
+                        "class_id": class_id,
+                        "limits": profile,
+                        "case_id": case_id,
+                        "environment_id": environment_id,
+                        "at": at,
+                        "trials": trials,
+                        "regression": regression,
+                        "winner": _built(Winner, winner),
+                    },
+                )
         return list(found.values())
 
     def best(
@@ -135,18 +226,22 @@ class Query:
 
         return list(self.cached(("best", tuple(cases), adapter, op, limits), answer))
 
+    @_collector_paused()
     def winners(self, listings: Sequence[Listing], class_ids: Sequence[str], limits: Profile) -> list[Result]:
         """In the order of `listings`, and then of `class_ids`."""
-        standing = self.standings(class_ids, {listing.case_id for listing in listings}, limits)
-        rows = {(row.case_id, row.class_id): row for row in standing}
-        # Read after the rows, so that it knows their environments.
-        snapshot = self.snapshot()
-        return [
-            self.result(snapshot, listing, row)
-            for listing in listings
-            for class_id in class_ids
-            if (row := rows.get((listing.case_id, class_id)))
-        ]
+        results: list[Result] = []
+        for batch in _batches(listings, max(1, BATCH_ROWS // max(1, len(class_ids)))):
+            standing = self.standings(class_ids, {listing.case_id for listing in batch}, limits)
+            rows = {(row.case_id, row.class_id): row for row in standing}
+            # Read after the rows, so that it knows their environments.
+            snapshot = self.snapshot()
+            results += [
+                self.result(snapshot, listing, row)
+                for listing in batch
+                for class_id in class_ids
+                if (row := rows.get((listing.case_id, class_id)))
+            ]
+        return results
 
     def winner_counts(self, class_ids: Sequence[str], limits: Profile) -> Counter[str]:
         """By case id: how many of these classes have a winner."""
@@ -174,37 +269,41 @@ class Query:
         winner, kind = row.winner, snapshot.classes[row.class_id]
         environment = snapshot.environments[row.environment_id]
         changed = self._changed(winner, environment, snapshot.newest[row.class_id])
-        return Result(
-            op=listing.op,
-            case=listing.name,
-            adapter=kind.name,
-            config=winner.config,
-            source="measured",
-            limits=row.limits,
-            case_id=row.case_id,
-            class_id=row.class_id,
-            backend=kind.backend,
-            time_us=winner.time_us,
-            interval_us=(winner.low_us, winner.high_us),
-            floor_us=winner.floor_us,
-            default_us=winner.default_us,
-            verified=True,
-            max_abs_error=winner.max_abs_error,
-            metrics=[
-                {"type": m.type, "name": m.name, "value": m.rate(winner.time_us), "unit": m.unit}
-                for m in listing.metrics
-            ],
-            ties=winner.ties,
-            settled=winner.settled,
-            complete=winner.complete,
-            stale=bool(changed),
-            changed=changed,
-            regression=row.regression,
-            protocol=winner.protocol.partition("/")[0],
-            driver=environment.driver,
-            measured_at=row.at,
-            trials=row.trials,
-            plan_id=winner.plan_id,
+        return _built(
+            Result,
+            {
+                "op": listing.op,
+                "case": listing.name,
+                "adapter": kind.name,
+                "config": winner.config,
+                "source": "measured",
+                "limits": row.limits,
+                "case_id": row.case_id,
+                "class_id": row.class_id,
+                "backend": kind.backend,
+                "basis": None,
+                "time_us": winner.time_us,
+                "interval_us": (winner.low_us, winner.high_us),
+                "floor_us": winner.floor_us,
+                "default_us": winner.default_us,
+                "verified": True,
+                "max_abs_error": winner.max_abs_error,
+                "metrics": [
+                    {"type": m.type, "name": m.name, "value": m.rate(winner.time_us), "unit": m.unit}
+                    for m in listing.metrics
+                ],
+                "ties": winner.ties,
+                "settled": winner.settled,
+                "complete": winner.complete,
+                "stale": bool(changed),
+                "changed": changed,
+                "regression": row.regression,
+                "protocol": winner.protocol.partition("/")[0],
+                "driver": environment.driver,
+                "measured_at": row.at,
+                "trials": row.trials,
+                "plan_id": winner.plan_id,
+            },
         )
 
     def _changed(self, winner: Winner, then: Environment, newest: Environment) -> list[str]:
@@ -223,8 +322,7 @@ class Query:
         return {plan_id: Plan.from_json(contents[plan_id], shaders) for plan_id in set(plan_ids)}
 
     def _by_id(self, column: Column[Any], ids: Collection[str]) -> dict[str, Any]:
-        key, listed = column.table.c.id, list(set(ids))
-        batches = (listed[start : start + MAX_PARAMETERS] for start in range(0, len(listed), MAX_PARAMETERS))
+        key, batches = column.table.c.id, _batches(list(set(ids)), MAX_PARAMETERS)
         return dict(row for batch in batches for row in self._rows(select(key, column).where(key.in_(batch))))
 
     def studied(self, case_ids: Collection[str]) -> set[tuple[str, str]]:
@@ -265,43 +363,41 @@ class Query:
 
     def study_trials(self, case_id: str, class_id: str) -> list[Trial]:
         """Good trials first, fastest first."""
-        snapshot, mine = self.snapshot(), db.trials.c.study_id == study_id(case_id, class_id)
-        timed = db.measurements.c[
-            "trial_id", "plan_id", "environment_id", "time_us", "low_us", "high_us", "discarded", "settled"
-        ]
-        verdict_rows = (
-            select(db.verdicts, db.trials.c.config, db.environments.c.driver)
-            .select_from(db.verdicts.join(db.trials).join(db.environments))
-            .where(mine)
-            .order_by(db.verdicts.c.at)
-        )
-        timing_rows = select(timed).join(db.trials).where(mine).order_by(db.measurements.c.at)
+        study = {"study": study_id(case_id, class_id)}
         verdicts, timings = self.database.read(
-            lambda c: (c.execute(verdict_rows).all(), c.execute(timing_rows).all())
+            lambda c: (c.execute(_VERDICTS, study).all(), c.execute(_TIMINGS, study).all())
         )
-        counts = Counter(row.trial_id for row in timings)
-        latest = {tuple(row[:3]): row for row in timings}
+        snapshot = self.snapshot()
+        counts = Counter([row[0] for row in timings])
+        latest = {row[:3]: row[3:] for row in timings}
+        values = _parsed(text for row in verdicts for text in row[-3:])
         trials = []
-        for verdict in {row.trial_id: row for row in verdicts}.values():
-            timing = latest.get((verdict.trial_id, verdict.plan_id, verdict.environment_id))
+        for row, config, tolerance, detail in zip(
+            verdicts, values[::3], values[1::3], values[2::3], strict=True
+        ):
+            trial_id, plan_id, environment_id, status, max_abs_error, depth, at = row[:-3]
+            time_us, low_us, high_us, discarded, settled = latest.get(row[:3], (None, None, None, 0, None))
             trials.append(
-                Trial(
-                    adapter=snapshot.classes[class_id].name,
-                    config=verdict.config,
-                    status=verdict.status,
-                    time_us=timing.time_us if timing else None,
-                    interval_us=(timing.low_us, timing.high_us) if timing else None,
-                    max_abs_error=verdict.max_abs_error,
-                    checked=verdict.depth,
-                    tolerance=verdict.tolerance,
-                    detail=verdict.detail,
-                    discarded=timing.discarded if timing else 0,
-                    settled=timing.settled if timing else None,
-                    measurements=counts[verdict.trial_id],
-                    driver=verdict.driver,
-                    measured_at=verdict.at,
-                    plan_id=verdict.plan_id,
-                    class_id=class_id,
+                _built(
+                    Trial,
+                    {
+                        "adapter": snapshot.classes[class_id].name,
+                        "config": config,
+                        "status": status,
+                        "time_us": time_us,
+                        "interval_us": None if time_us is None else (low_us, high_us),
+                        "max_abs_error": max_abs_error,
+                        "checked": depth,
+                        "tolerance": tolerance,
+                        "detail": detail,
+                        "discarded": discarded,
+                        "settled": settled,
+                        "measurements": counts[trial_id],
+                        "driver": snapshot.environments[environment_id].driver,
+                        "measured_at": at,
+                        "plan_id": plan_id,
+                        "class_id": class_id,
+                    },
                 )
             )
         return sorted(trials, key=lambda trial: (trial.status != "ok", trial.time_us or float("inf")))

@@ -1,6 +1,7 @@
 """The JSON API. Its objects are those of the command line's `--json`."""
 
 import io
+import json
 import tempfile
 import threading
 import zipfile
@@ -10,7 +11,6 @@ from pathlib import Path
 from typing import Any, Literal
 
 from fastapi import APIRouter, Response
-from pydantic_core import to_json
 
 from tuner.errors import TunerError, UsageError
 from tuner.service.fleet.status import FleetStatus, fleet_status
@@ -65,7 +65,7 @@ _exporting = threading.Lock()
 
 
 def _json(value: object) -> Response:
-    return Response(to_json(value), media_type="application/json")
+    return Response(json.dumps(value), media_type="application/json")
 
 
 def _page(page: Page[Any]) -> Response:
@@ -109,15 +109,21 @@ def best(
         raise UsageError("dtype and attrs go with op and shape")
     if not shape and not case:
         return _page(paging.winners(tuner.query(), adapter, op, limits, window))
-    results = tuner.best(
-        *filter(None, [case]),
-        adapter=adapter or None,
-        op=op or None,
-        shape=inputs.shapes_of(tuner, op, shape) if shape else None,
-        dtype=dtype or "float32",
-        attrs=inputs.attrs_of(attrs),
-        limits=limits,
-    )
+    try:
+        results = tuner.best(
+            *filter(None, [case]),
+            adapter=adapter or None,
+            op=op or None,
+            shape=inputs.shapes_of(tuner, op, shape) if shape else None,
+            dtype=dtype or "float32",
+            attrs=inputs.attrs_of(attrs),
+            limits=limits,
+        )
+    except UsageError as error:
+        if shape or tuner.query().snapshot().knows(case, op):
+            raise
+        # An unknown name is not found, here as for trials and history.
+        raise TunerError(str(error)) from None
     return _page(window.of(results))
 
 

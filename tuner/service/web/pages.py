@@ -14,7 +14,7 @@ from tuner.service.web.render import TEMPLATES
 
 CASES, ADAPTERS, ROWS = 60, 10, 100
 _HEADERS = {
-    "Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'; img-src data:; form-action 'self'",
+    "Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'; img-src data:",
     "X-Content-Type-Options": "nosniff",
 }
 Id = Annotated[str, Path(pattern="^[0-9a-f]{32}$")]

@@ -21,6 +21,9 @@ class Page(Generic[T]):
     limit: int
     offset: int
 
+    def __len__(self) -> int:
+        return len(self.items)
+
 
 @dataclass(frozen=True)
 class Window:

@@ -9,7 +9,9 @@ from collections.abc import Callable, Sequence
 import uvicorn
 
 from tuner.errors import TunerError
+from tuner.service.web import pages, views
 from tuner.service.web.app import create_app
+from tuner.service.web.paging import Window
 from tuner.service.web.reader import Reader
 from tuner.service.web.render import TEMPLATES
 
@@ -26,17 +28,19 @@ def _listen(host: str, port: int) -> socket.socket:
 def serve(tuner: Reader, host: str, port: int, names: Sequence[str], notify: Callable[[str], None]) -> None:
     """Runs until interrupted. `names` are further Host headers to answer. Port 0 picks a free one."""
     # A bad database, spec or kernel is reported now, and the first request waits for nothing.
-    tuner.query().snapshot()
+    views.overview(tuner.query(), views.Filter(), Window(pages.CASES), Window(1))
     tuner.cases()
     for name in TEMPLATES.list_templates():
         TEMPLATES.get_template(name)
     TEMPLATES.filters["coloured"]("")
 
     with _listen(host, port) as listener:
+        # asyncio does this only for its own sockets. Without it a kept connection stalls 40 ms an answer.
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         address, port = listener.getsockname()[:2]
         spelled = f"[{address}]" if ":" in address else address
         local = ipaddress.ip_address(address).is_loopback
-        # Any web page can point a name of its own at 127.0.0.1, and would then be allowed to read the answers.
+        # Any web page can point a name of its own at 127.0.0.1, and could then read the answers.
         hosts = ["localhost", spelled, host, *names] if local or names else ["*"]
         app = create_app(tuner, hosts=hosts)
         app.openapi()

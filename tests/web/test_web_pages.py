@@ -1,0 +1,163 @@
+import shutil
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from tuner import Tuner, TunerError
+from tuner.service.fleet import attempts
+from tuner.service.web import report
+from tuner.service.web.views import Filter
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=shutil.which("chromium"))
+
+
+@pytest.fixture
+def page(browser):
+    """It fails the test if a page reports an error or asks another host for anything."""
+    page, problems = browser.new_page(), []
+
+    def admit(route):
+        if route.request.url.startswith(("http://127.0.0.1:", "file://")):
+            return route.continue_()
+        problems.append(route.request.url)
+        route.abort()
+
+    page.route("**/*", admit)
+    page.on("pageerror", lambda error: problems.append(error))
+    page.on("console", lambda message: message.type == "error" and problems.append(message.text))
+    yield page
+    page.close()
+    assert not problems
+
+
+def row(page, text):
+    return page.locator("tbody tr", has_text=text)
+
+
+def assert_only_text(page, markup):
+    assert page.locator("script, img").count() == 0 and page.title() != "ran"
+    assert markup in page.inner_text("main")
+
+
+def test_the_overview_marks_what_needs_attention(page, on_sqlite):
+    page.goto(on_sqlite.url)
+    page.get_by_label("Adapter", exact=True).fill("odd")
+    page.get_by_role("button").click()
+    expect(page.locator("tbody tr")).to_have_count(5)
+    expect(row(page, "marked").locator("td")).to_contain_text(["regressed 13.00 µs", "1.62x", "1.15x"])
+    expect(row(page, "old-driver").locator(".stale")).to_have_attribute("title", "stale: driver changed")
+    expect(row(page, "old-kernel").locator(".stale")).to_have_attribute("title", "stale: kernel changed")
+    expect(row(page, "withdrawn").locator("td")).to_have_text(["no winner"])
+
+    page.get_by_text("2 regressed").click()
+    expect(page.locator("tbody th")).to_contain_text(["marked", "two-profiles"])
+    page.goto(f"{on_sqlite.url}/?adapter=odd&limits=adapter")
+    expect(page.get_by_text("1 regressed")).to_be_visible()
+    row(page, "two-profiles").get_by_text("9.00 µs").click()
+    expect(page.locator("dd").first).to_contain_text("9.00 µs")
+
+
+def test_many_adapters_are_paged(page, on_sqlite):
+    page.goto(on_sqlite.url)
+    expect(page.locator("th.adapter")).to_have_count(10)
+    expect(row(page, "old-driver").locator(".none").first).to_have_text("not tuned")
+    page.get_by_text("next").click()
+    expect(page.locator("th.adapter")).to_contain_text(["NVIDIA Model 06", "NVIDIA Model 09", "Odd"])
+
+
+def test_a_study_shows_its_times_failures_and_shader(page, on_sqlite):
+    with Tuner(on_sqlite.db) as tuner:
+        [(winner, plan)] = tuner.show("1024x1024_axis1-0", adapter="Model 01")
+        trials = tuner.trials(winner.case, adapter="Model 01")
+    page.goto(f"{on_sqlite.url}/?case={winner.case}&adapter=Model 01")
+    page.locator("td a").click()
+    pairs = {(t.config["WORKGROUP_SIZE"], t.config["VARIANT"]) for t in trials if t.status == "ok"}
+    expect(page.locator("svg .ci")).to_have_count(len(pairs))
+    heights = page.locator("svg .series:not(.guide-line) .dot").evaluate_all(
+        "d => d.map(e => e.cy.baseVal.value)"
+    )
+    assert float(page.locator("svg .winner").get_attribute("cy")) == pytest.approx(max(heights), abs=0.01)
+    [failed] = [trial for trial in trials if trial.status != "ok"]
+    expect(page.locator(".failure")).to_contain_text([failed.detail["message"]])
+    assert page.locator(".wgsl").all_text_contents() == [step.wgsl for step in plan.passes]
+    expect(page.locator(".trials tbody tr")).to_have_count(len(trials))
+
+    page.get_by_role("link", name="History").click()
+    expect(page.locator("svg .dot:not([r='0'])")).to_have_count(4)
+    expect(page.locator("svg .label")).to_have_text(["driver"])
+    expect(row(page, "driver changed")).to_contain_text(["AMD 2.0"])
+
+
+def test_names_and_messages_stay_text_and_fit_a_phone(page, on_sqlite, recorder):
+    page.set_viewport_size({"width": 360, "height": 700})
+    page.goto(f"{on_sqlite.url}/?adapter=odd")
+    for link in (row(page, "marked").locator("td a"), page.get_by_role("link", name="History"), None):
+        assert_only_text(page, recorder.markup)
+        assert page.evaluate("document.documentElement.scrollWidth") <= 360
+        if link:
+            link.click()
+    expect(page.locator("svg .alarm")).to_have_count(1)
+    assert "<img" not in on_sqlite.get("/", params={"case": recorder.markup, "offset": 60}).text
+
+
+def test_a_missing_page_says_so(on_sqlite):
+    for path, status in {f"/study/{'0' * 32}/{'0' * 32}": 404, "/history/a/b": 422, "/nothing": 404}.items():
+        response = on_sqlite.get(path)
+        assert (response.status_code, "<h1>" in response.text) == (status, True)
+
+
+def test_the_fleet_page_lists_workers_and_jobs(page, on_sqlite, on_postgresql, recorder):
+    page.goto(f"{on_sqlite.url}/fleet")
+    expect(page.locator("main")).to_contain_text("no job queue")
+    adapter = recorder.adapter(f"Odd {recorder.markup}", f"old {recorder.markup}")
+    with Tuner(on_postgresql.db) as tuner:
+        database = tuner.query().database
+        worker = database.write(lambda connection: attempts.register(connection, adapter))
+        database.transaction(lambda connection: attempts.begin(connection, adapter.kind.id, worker))
+    page.goto(f"{on_postgresql.url}/fleet")
+    expect(page.locator(".workers tbody tr")).to_contain_text(["Exp/queued"])
+    expect(page.locator(".jobs .mark")).to_have_text(["running"] + ["waiting"] * 12)
+    assert_only_text(page, recorder.markup)
+
+
+def test_the_api_docs_need_no_network(page, on_sqlite):
+    page.goto(f"{on_sqlite.url}/docs")
+    expect(page.locator(".opblock-summary-path")).to_contain_text(
+        ["health", "best", "bundle.zip"], timeout=30_000
+    )
+
+
+def test_the_report_is_one_file(page, cli, fleet_file, recorder, tmp_path):
+    out, requests = tmp_path / "new folder" / "report.html", []
+    assert "5 studies" in cli("report", "--out", out, "--db", fleet_file, "--adapter", "odd").stderr
+    page.on("request", lambda request: requests.append(request.url))
+    page.goto(out.as_uri())
+    assert requests == [out.as_uri()]
+    expect(page.locator("section svg")).to_have_count(5)
+    assert_only_text(page, recorder.markup)
+    assert page.locator("a:not([href^='#study-'])").count() == 0
+    row(page, "old-kernel").locator("a").click()
+    expect(page.locator("section:target h1")).to_have_text("Exp/old-kernel")
+
+
+def test_a_refused_report_harms_no_file(fleet_file, tmp_path, monkeypatch):
+    (out := tmp_path / "report.html").write_text("earlier")
+    with Tuner(fleet_file) as tuner:
+
+        def refused(cause, path, **wanted):
+            with pytest.raises(TunerError, match=cause):
+                report.write_report(tuner.query(), path, Filter(**wanted))
+
+        refused("is a folder", tmp_path)
+        refused("the database itself", fleet_file)
+        refused("cannot write", out / "below.html")
+        refused("no study matches", out, adapter="Adreno")
+        monkeypatch.setattr(report, "MAX_STUDIES", 10)
+        refused("at most 10 studies", out)
+        monkeypatch.setattr(tuner.query(), "study_trials", lambda *ids: tuner.trials("gone"))
+        refused("nothing is stored", out, adapter="odd")
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["earlier"]
