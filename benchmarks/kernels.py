@@ -53,7 +53,7 @@ class Row:
 
 
 class Versus:
-    """ONNX Runtime's profile times each dispatch alone and reads a constant higher, so ours is made to match."""
+    """ONNX Runtime's profile times each dispatch alone and reads a constant higher. Ours is made to match."""
 
     def __init__(self, tuner: Tuner, device: Device) -> None:
         self._tuner, self._device, self._woken = tuner, device, 0.0

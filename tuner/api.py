@@ -268,8 +268,17 @@ class Tuner:
         from tuner.export import export
 
         untuned = self.cases() if self._specs else []
-        options = {"adapter": adapter, "format": format, "limits": limits}
-        return export(self.query(), self.catalog, Path(out), untuned, notify=self._observer.notice, **options)
+        query = self.query(create=bool(untuned))
+        return export(
+            query,
+            self.catalog,
+            Path(out),
+            untuned,
+            notify=self._observer.notice,
+            adapter=adapter,
+            format=format,
+            limits=limits,
+        )
 
     def optuna_study(self, case: str, *, adapter: str | None = None) -> optuna.Study:
         """A stored study, for Optuna's own plots."""

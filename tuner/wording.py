@@ -23,9 +23,7 @@ def age(moment: datetime | None) -> str:
     if moment is None:
         return ""
     seconds = max(0, int((datetime.now(UTC) - moment).total_seconds()))
-    unit, size = next(
-        pair
-        for pair in (("d", 86400), ("h", 3600), ("min", 60), ("s", 1))
-        if seconds >= pair[1] or pair[1] == 1
-    )
-    return f"{seconds // size} {unit}"
+    for unit, size in (("d", 86400), ("h", 3600), ("min", 60)):
+        if seconds >= size:
+            return f"{seconds // size} {unit}"
+    return f"{seconds} s"

@@ -205,7 +205,7 @@ class MatMul(Kernel):
         return Tolerance(np.asarray(a @ b) * (k / 8 + 4) * 2.0**-23)
 
     def hard_inputs(self, case: Case, inputs: Arrays) -> Iterable[tuple[str, Arrays]]:
-        """Integers, where one lost term or an f16 sum shows; and NaN and inf, which must stay in their row."""
+        """Integers, where one lost term or an f16 sum shows; and NaN and inf, which must not spread."""
         random = np.random.default_rng(0)
         a, b = (
             random.choice(np.array([-31, -2, -1, 1, 3, 29], case.dtype), inputs[name].shape)

@@ -48,7 +48,8 @@ def _inner_split(dims: list[Dim], width: int) -> tuple[list[Dim], list[Dim]]:
                 *dims[position + 1 :],
             ]
         run *= size
-        if run >= width:
+        # Two dims at least, so that few vectors go on into a next run.
+        if run >= width and len(dims) - position >= 2:
             return dims[:position], dims[position:]
     return [], dims
 

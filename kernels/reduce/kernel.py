@@ -20,7 +20,7 @@ from tuner.kernel import (
 )
 from tuner.spec.case import FLOAT_BYTES, Case, Config, Shape, Value
 
-from .layout import Share, Walk, merging, share, walk
+from .layout import Share, Walk, folded_walk, merging, share, walk
 from .ops import OPS, SOFTMAX, Axes, Op
 from .rows import planted
 
@@ -108,8 +108,9 @@ class Reduce(Kernel):
         return shape, self.axes(len(shape), case.attrs)
 
     def _layout(self, case: Case, config: Any) -> tuple[Walk, Share] | None:
-        route = walk(*self._call(case), VARIANT_WIDTHS[config["VARIANT"]])
         threads, columns = config["WORKGROUP_SIZE"], config["COLUMNS"]
+        call = (*self._call(case), VARIANT_WIDTHS[config["VARIANT"]])
+        route = (folded_walk(*call) if columns > 1 else None) or walk(*call)
         # Softmax cannot store part of a vector without racing the next row.
         if route is None or (route.ragged_row and self.normalises) or columns > threads:
             return None
@@ -136,7 +137,7 @@ class Reduce(Kernel):
             return False
         return (
             route.row
-            or first.splits == 1
+            or first.splits * route.fold == 1
             or self._split_pays(case, route, first)
             or config == self.default(case)
         )
@@ -145,14 +146,15 @@ class Reduce(Kernel):
         """Column splits that read slivers of a cache line, or write much of what they read, never win."""
         element_bytes = FLOAT_BYTES[case.dtype]
         wide = first.slots == route.units or first.slots * route.width * element_bytes >= MIN_RUN_BYTES
-        return wide and first.span * element_bytes >= MIN_READ_PER_PARTIAL * 4 * self._op.state_floats
+        partial_bytes = 4 * self._op.state_floats * (first.splits > 1)
+        return wide and first.span * element_bytes >= MIN_READ_PER_PARTIAL * partial_bytes
 
     def promising(self, case: Case, config: Any) -> bool:
         """Where the default fills a GPU, a guess must too, in runs as wide and with no further pass."""
         layout, default = self._layout(case, config), self._layout(case, self.default(case))
         assert layout is not None and default is not None
         (route, first), (plain_route, plain) = layout, default
-        if first.launched < min(plain.launched, ENOUGH_THREADS):
+        if route.fold > 1 or first.launched < min(plain.launched, ENOUGH_THREADS):
             return False
         if plain.launched < ENOUGH_THREADS:
             return first.splits == 1 or plain.splits > 1 or plain.launched < ENOUGH_THREADS // 8
@@ -176,14 +178,16 @@ class Reduce(Kernel):
             names=(self.inputs[0], self.output),
             dtype=case.dtype,
             elements=math.prod(shape[axis] for axis in axes),
-            partials=first.splits,
             subgroups=config["REDUCER"] == "subgroup",
         )
         last = "normalised" if self.normalises else "result"
-        if first.splits == 1:
-            return Plan.of(case, [step(route, first, "input", last)])
+        if first.splits * route.fold == 1:
+            return Plan.of(case, [step(route, first, "input", last, partials=1)])
         second = layout if self.normalises else merging(route, first.splits, MERGE_MAX_THREADS)
-        passes = [step(route, first, "input", "partials"), step(*second, "partials", last)]
+        passes = [
+            step(route, first, "input", "partials", partials=first.splits),
+            step(*second, "partials", last, partials=first.splits * route.fold),
+        ]
         return Plan.of(case, passes, {"partials": route.results * first.splits * self._op.state_floats * 4})
 
     def reference(self, case: Case, inputs: Arrays) -> Array:

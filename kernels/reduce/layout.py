@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 from tuner.kernel import Dim, ceil_div, collapse, dense, in_vectors
@@ -14,6 +14,9 @@ LOOP_BYTES = 64
 # The second pass is all latency, so its workgroups are small and many.
 MERGE_THREADS = 64
 MERGE_COLUMNS = 4
+# Longer runs are read well as rows, and shorter columns would write nearly as much as they read.
+MAX_FOLD = 512
+MIN_FOLDED_LENGTH = 16
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,9 @@ class Walk:
 
     Only the last reduced dim then counts in loads; the other dims count in elements.
     """
+
+    fold: int = 1
+    """How many neighbouring column results the second pass merges into one. See `folded_walk`."""
 
     @property
     def units(self) -> int:
@@ -67,6 +73,15 @@ def walk(shape: Shape, axes: Collection[int], width: int) -> Walk | None:
         loads = ceil_div(elements + (width - 1 if kept else 0), width)
         return Walk(tuple(kept), (*reduced[:-1], Dim(loads, 1)), row, width, ragged_row=elements)
     return None
+
+
+@cache
+def folded_walk(shape: Shape, axes: Collection[int], width: int) -> Walk | None:
+    """For rows made of many short runs: columns over the outer axes, leaving the runs to the second pass."""
+    last_kept = max((axis for axis, size in enumerate(shape) if axis not in axes and size > 1), default=-1)
+    outer, run = tuple(axis for axis in axes if axis < last_kept), math.prod(shape[last_kept + 1 :])
+    route = walk(shape, outer, width) if 1 < run <= MAX_FOLD else None
+    return replace(route, fold=run) if route and route.length >= MIN_FOLDED_LENGTH else None
 
 
 @dataclass(frozen=True)
@@ -114,11 +129,10 @@ def share(
 
 
 def merging(route: Walk, splits: int, threads: int) -> tuple[Walk, Share]:
-    """The second pass, which reduces each result's `splits` partials."""
-    columns = (
-        1 if route.row or splits > UNROLL * threads // MERGE_COLUMNS else min(MERGE_COLUMNS, route.results)
-    )
-    threads = min(threads, max(MERGE_THREADS, 1 << (ceil_div(splits, UNROLL) * columns - 1).bit_length()))
-    items = max(UNROLL, ceil_div(splits, max(1, threads // columns)))
-    partials = Walk((Dim(route.results, 1),), (Dim(splits, 1),), route.row, 1)
-    return partials, share(route.results, splits, threads=threads, items=items, columns=min(columns, threads))
+    """The second pass, which reduces each result's partials."""
+    results, length, row = route.results // route.fold, splits * route.fold, route.row or route.fold > 1
+    columns = 1 if row or length > UNROLL * threads // MERGE_COLUMNS else min(MERGE_COLUMNS, results)
+    threads = min(threads, max(MERGE_THREADS, 1 << (ceil_div(length, UNROLL) * columns - 1).bit_length()))
+    items = max(UNROLL, ceil_div(length, threads // columns))
+    partials = Walk((Dim(results, 1),), (Dim(length, 1),), row, 1)
+    return partials, share(results, length, threads=threads, items=items, columns=columns)

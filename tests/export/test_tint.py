@@ -44,6 +44,7 @@ REDUCTIONS = [
     call([3, 100, 72], axes=[1]),
     call([9, 3, 1000], axes=[0, 2]),
     call([9, 3, 1001], axes=[0, 2]),
+    call([40, 8, 27], axes=[0, 2], pin={"COLUMNS": 16}),
     call([1000, 3], axes=[1]),
     call([10000, 3], axes=[0], pin={"WORKGROUP_SIZE": 256, "ITEMS": 64, "COLUMNS": 4}),
     call([7, 64], noop_with_empty_axes=1),
@@ -75,6 +76,7 @@ TRANSPOSE = [
     call([5, 7, 64], perm=[1, 0, 2]),
     call([3, 1000, 3], perm=[0, 2, 1]),
     call([3]),
+    call([5, 3, 1, 3, 2]),
     call([8200, 4099], pin=SMALL_GROUPS),
 ]
 

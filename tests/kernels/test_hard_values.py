@@ -64,6 +64,16 @@ def test_periodic_ops_hold_over_all_of_float32(device, catalog, op):
         assert np.abs(got - getattr(np, op.lower())(x.astype(float))).max() < 2**-14
 
 
+@pytest.mark.parametrize("op", ["Sin", "Cos"])
+def test_periodic_ops_hold_for_every_f16(device, catalog, op):
+    x = np.arange(2**16, dtype=np.uint16).view(f16)
+    x = x[np.isfinite(x)]
+    for got in outputs(device, catalog, op, {"x": x}):
+        assert (
+            np.abs(got - getattr(np, op.lower())(x.astype(float))).max() < 2**-11 and np.abs(got).max() <= 1
+        )
+
+
 def test_more_than_65535_workgroups(device, catalog):
     config = [{"WORKGROUP_SIZE": 64, "VARIANT": "scalar", "ITEMS": 1}]
     (ones,) = outputs(device, catalog, "Exp", {"x": np.zeros(4_194_241, f32)}, configs=config)

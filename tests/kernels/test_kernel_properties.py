@@ -87,6 +87,8 @@ def test_reductions(device, catalog, data, op, shape):
         ("ReduceLogSumExp", (3, 9001), {"axes": [1]}, "vec8", 1),
         ("ReduceLogSumExp", (41, 3, 89), {"axes": [0, 2]}, "vec8", 1),
         ("ReduceSum", (41, 3, 89), {"axes": [0, 2]}, "vec4", 1),
+        ("ReduceLogSumExp", (41, 8, 27), {"axes": [0, 2]}, "vec8", 16),
+        ("ReduceMax", (2001, 3, 5, 3), {"axes": [0, 2, 3]}, "scalar", 32),
         ("ReduceMin", (5001, 16), {"axes": [0]}, "vec8", 2),
         ("ReduceMean", (5001, 3), {"axes": [0]}, "scalar", 4),
         ("Softmax", (2, 9000), {}, "vec8", 1),
@@ -96,7 +98,12 @@ def test_reductions(device, catalog, data, op, shape):
 def test_two_pass_reductions(device, catalog, op, shape, attrs, variant, columns):
     case = catalog.call(op, {OPS[op].kernel.inputs[0]: Tensor(shape, "float16")}, attrs)
     space = space_of(device, catalog, case)
-    base = {"WORKGROUP_SIZE": 64 if columns == 1 else 256, "VARIANT": variant, "ITEMS": 4, "COLUMNS": columns}
+    base = {
+        "WORKGROUP_SIZE": 64 if columns == 1 else 256,
+        "VARIANT": variant,
+        "ITEMS": 4 if columns < 32 else 32,
+        "COLUMNS": columns,
+    }
     configs = [
         config for reducer in ("tree", "subgroup") if space.plan(config := base | {"REDUCER": reducer})
     ]

@@ -76,7 +76,7 @@ def best(
             *names or (),
             adapter=adapter,
             op=op,
-            shape=shape and [_shape(text) for text in shape],
+            shape=[_shape(text) for text in shape] if shape else None,
             dtype=dtype or "float32",
             attrs=attributes(attrs),
             limits=limits,

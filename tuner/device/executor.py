@@ -64,7 +64,7 @@ class Executor:
         buffers = {name: self._gpu.upload(data) for name, data in contents.inputs.items()}
         buffers |= {name: self._gpu.buffer(size) for name, size in contents.outputs.items()}
         output = buffers[next(iter(contents.outputs))]
-        checker = contents.expectation and Checker(self._gpu, output, contents.expectation)
+        checker = Checker(self._gpu, output, contents.expectation) if contents.expectation else None
         self._slots[slot] = _Loaded(buffers, checker)
         self.clock.submit()
 

@@ -153,10 +153,11 @@ class Bench:
             if candidate.verdict and candidate.ok:
                 self.judge(candidate, replace(candidate.verdict, depth="hard"))
 
-    def confirm(self, candidate: Candidate) -> None:
+    def confirm(self, candidates: Sequence[Candidate]) -> None:
         answer = self._oracle.data()
-        comparison = compare(self.device.output(candidate.plan), self._case.dtype, answer)
-        self.judge(candidate, _verdict(comparison, answer, "confirmed"))
+        for candidate in candidates:
+            comparison = compare(self.device.output(candidate.plan), self._case.dtype, answer)
+            self.judge(candidate, _verdict(comparison, answer, "confirmed"))
 
     def surviving(self, candidates: Sequence[Candidate], work: Callable[[list[Candidate]], T]) -> T:
         """Runs `work` on the good candidates. If the device dies, those that kill it alone are dropped."""

@@ -62,9 +62,7 @@ def decide(
             _race(bench, finalists, incumbent, repeats, phase_us) if all(c.ok for c in finalists) else None
         )
         if decision:
-            bench.surviving(
-                [decision.winner], lambda alive: [bench.confirm(candidate) for candidate in alive]
-            )
+            bench.surviving([decision.winner], bench.confirm)
             if decision.winner.ok:
                 return decision
     return None

@@ -41,12 +41,12 @@ def require_host_memory(case: Case) -> None:
     needed, available = host_bytes(case), psutil.virtual_memory().available
     if needed > available:
         raise Unsupported(
-            f"its reference needs about {needed / 1e9:.1f} GB of host memory; {available / 1e9:.1f} GB is free"
+            f"its reference needs about {needed / 1e9:.1f} GB of memory; {available / 1e9:.1f} GB is free"
         )
 
 
 def _bytes(array: Array) -> PickleBuffer:
-    return PickleBuffer(np.ascontiguousarray(array).reshape(-1).view(np.uint8))
+    return PickleBuffer(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
 
 
 def contents_of(case: Case, inputs: Arrays, expectation: Expectation | None = None) -> Contents:

@@ -69,7 +69,7 @@ def _measure(study: Study, candidate: Candidate, before: Winner) -> Winner | Non
     report = finals.report(
         bench, candidate, finals.fastest_floor(bench, study.entry.case), study.default_baseline()
     )
-    return report and study.winner_of(candidate, report, list(before.ties))
+    return study.winner_of(candidate, report, list(before.ties)) if report else None
 
 
 def recheck(study: Study) -> Regression | None:

@@ -91,7 +91,7 @@ def time_briefly(bench: Bench, candidates: Sequence[Candidate]) -> None:
 def search(
     bench: Bench, field: Field, starts: Sequence[Config], deadline: float, report: Callable[[int], None]
 ) -> None:
-    """Runs until the target or, once there is a good config, the deadline. `report` hears of stored trials."""
+    """Runs until the target or, once there is a good config, the deadline. `report` counts trials."""
     from tuner.search.proposals import BATCH, Proposals
 
     proposals = Proposals(field.configs, starts=starts)

@@ -196,7 +196,7 @@ class Ledger:
         listing = {"case_id": entry.case.id, "metrics": [vars(metric) for metric in entry.metrics]}
         names = db.case_names.c
         latest = (
-            select(names["case_id", "metrics"])
+            select(names.case_id, names.metrics)
             .filter_by(op=entry.op, name=entry.name)
             .order_by(names.id.desc())
         )

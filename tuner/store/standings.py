@@ -13,8 +13,8 @@ PROFILES: tuple[Profile, ...] = ("portable", "adapter")
 _EVENTS = (
     select(
         db.events,
-        db.instances.c["environment_id", "host", "card"],
-        db.environments.c["driver", "wgpu_version"],
+        *db.instances.c["environment_id", "host", "card"],
+        *db.environments.c["driver", "wgpu_version"],
     )
     .select_from(db.events.join(db.instances).join(db.environments))
     .order_by(db.events.c.at, db.events.c.id)
