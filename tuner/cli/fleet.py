@@ -51,17 +51,24 @@ def fleet(
     if as_json:
         return show_json(status.to_json())
     workers = [
-        (w.host, f"{w.adapter} ({w.backend})", str(w.card), f"{age(w.heartbeat_at)} ago", w.activity)
+        (w.host, w.adapter, w.backend, str(w.card), f"{age(w.heartbeat_at)} ago", w.activity)
         for w in status.workers
     ]
     if workers:
-        show_table(("host", "adapter", "card", "heartbeat", "doing"), workers)
+        show_table(("host", "adapter", "back end", "card", "heartbeat", "doing"), workers)
         show("")
     if status.jobs:
         show_table(
-            ("job", "case", "adapter", "attempts", "state"),
+            ("job", "case", "adapter", "back end", "attempts", "state"),
             (
-                (str(j.id), f"{j.op}/{j.case}", j.adapter, str(j.attempts), j.verdict.partition("\n")[0])
+                (
+                    str(j.id),
+                    f"{j.op}/{j.case}",
+                    j.adapter,
+                    j.backend,
+                    str(j.attempts),
+                    j.verdict.partition("\n")[0],
+                )
                 for j in status.jobs
             ),
         )

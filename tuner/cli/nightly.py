@@ -25,7 +25,7 @@ def exit_for(*, failed: bool, regressed: bool) -> NoReturn:
 def show_queued(night: Queued) -> None:
     already = f", {night.already_queued} already queued" if night.already_queued else ""
     unmanned = "" if night.workers else "; no worker is running"
-    show(f"{night.adapter}: {night.queued} queued{already}{unmanned}")
+    show(f"{night.adapter} ({night.backend}): {night.queued} queued{already}{unmanned}")
     for job in night.regressions:
         show(f"  {job.op}/{job.case}: regression on {job.host}: {job.regression}")
     for job in night.parked:

@@ -77,7 +77,7 @@ class JobStatus(Record):
         )
 
     def __str__(self) -> str:
-        return f"{self.op}/{self.case} on {self.adapter}"
+        return f"{self.op}/{self.case} on {self.adapter} ({self.backend})"
 
 
 @dataclass(frozen=True)
