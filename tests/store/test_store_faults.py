@@ -139,7 +139,10 @@ def test_a_read_only_server_answers_and_refuses_writes(postgres):
 )
 def test_a_corrupt_file_is_named_and_left_alone(stored, damage, cause, tmp_path):
     stored.write_bytes(damaged := damage(stored.read_bytes()))
-    for use in (Tuner(stored).best, lambda: Tuner(tmp_path / "other.db").merge(stored)):
+    for use in (
+        lambda: MadeUp(Database(stored)).ledger.load("portable"),
+        lambda: Tuner(tmp_path / "other.db").merge(stored),
+    ):
         with pytest.raises(DatabaseError, match=f"{stored}.*{cause}"):
             use()
     assert stored.read_bytes() == damaged
