@@ -27,6 +27,8 @@ from tuner.spec.case import Case, Config, Shape
 
 TEMPLATES = Templates(__file__)
 MAX_ACCUMULATORS = 128
+# Unrolled multiply-adds in one step. More take long to compile, and overflow the instruction cache.
+MAX_UNROLLED = 1024
 # Vectors that one thread brings into a tile, or has in flight in the matrix-vector variant.
 MAX_LOADS = 16
 # The matrix-vector variant reuses little, so it suits products with a side no longer than this.
@@ -133,7 +135,9 @@ class MatMul(Kernel):
         accumulators = config["THREAD_M"] * config["THREAD_N"]
         if threads % config["LANES_N"] or config["THREAD_N"] % 4 or config["TILE_K"] % 4:
             return False
-        if accumulators > MAX_ACCUMULATORS or (config["LANES_N"] == 1) != (size.n <= THIN):
+        if accumulators > MAX_ACCUMULATORS or accumulators * config["TILE_K"] > MAX_UNROLLED:
+            return False
+        if (config["LANES_N"] == 1) != (size.n <= THIN):
             return False
         block, splits = _block(size, config), config["SPLIT_K"]
         if splits > 1 and (

@@ -84,7 +84,7 @@ class Reduce(Kernel):
         self._op, self.op = op, op.name
         self.tunables = {
             "WORKGROUP_SIZE": (64, 128, 256, 512, 1024),
-            "VARIANT": ("scalar", "vec4", "vec8"),
+            "VARIANT": ("scalar", "vec2", "vec4", "vec8"),
             "REDUCER": ("tree", "subgroup"),
             "ITEMS": (4, 8, 16, 32, 64, 128, 256),
             "COLUMNS": (1, 2, 4, 8, 16, 32, 64),
@@ -132,6 +132,9 @@ class Reduce(Kernel):
             return False
         route, first = layout
         if config["COLUMNS"] >= 2 * (1 if route.row else route.units):
+            return False
+        # vec2 is for the columns that vec4 cannot take.
+        if route.width == 2 and (route.row or self._layout(case, {**config, "VARIANT": "vec4"})):
             return False
         if config["REDUCER"] == "subgroup" and not (route.row and first.suits_subgroups):
             return False

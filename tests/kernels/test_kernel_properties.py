@@ -89,6 +89,8 @@ def test_reductions(device, catalog, data, op, shape):
         ("ReduceSum", (41, 3, 89), {"axes": [0, 2]}, "vec4", 1),
         ("ReduceLogSumExp", (41, 8, 27), {"axes": [0, 2]}, "vec8", 16),
         ("ReduceMax", (2001, 3, 5, 3), {"axes": [0, 2, 3]}, "scalar", 32),
+        ("ReduceLogSumExp", (5001, 6), {"axes": [0]}, "vec2", 4),
+        ("Softmax", (5001, 6), {"axis": 0}, "vec2", 4),
         ("ReduceMin", (5001, 16), {"axes": [0]}, "vec8", 2),
         ("ReduceMean", (5001, 3), {"axes": [0]}, "scalar", 4),
         ("Softmax", (2, 9000), {}, "vec8", 1),

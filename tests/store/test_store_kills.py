@@ -33,3 +33,12 @@ def test_the_drill_would_see_a_doubled_trial(database, any_db):
     MadeUp(database).trial(32).trial(64).trial(64).commit()
     found = contents(any_db)
     assert (found.trials, found.doubled) == ({"exp-8": 2}, 1)
+
+
+@pytest.mark.parametrize("library", ["typer", "numpy", "sqlalchemy"])
+def test_ctrl_c_during_an_import_prints_no_traceback(library, tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONPROFILEIMPORTTIME", "1")
+    tally = Counter()
+    drill = Drill(str(tmp_path / "tuner.db"), small_spec(tmp_path, 1, {}), tally)
+    drill.run(signal.SIGINT, lambda seconds, output: f" {library}." in output)
+    assert +tally == {"kills": 1}

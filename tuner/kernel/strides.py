@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 # Elements in one access of each variant. vec8 is a 16-byte access to f16.
-VARIANT_WIDTHS = {"scalar": 1, "vec4": 4, "vec8": 8}
+VARIANT_WIDTHS = {"scalar": 1, "vec2": 2, "vec4": 4, "vec8": 8}
 
 
 class Dim(NamedTuple):
