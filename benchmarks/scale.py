@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import shlex
 import statistics
 import subprocess
 import sys
@@ -22,7 +23,7 @@ from tuner.store import schema
 
 
 def _command_ms(db: str, options: list[str]) -> float:
-    command = [sys.executable, "-m", "tuner", "best", "--adapter", "NVIDIA", "--db", db, *options]
+    command = [sys.executable, "-m", "tuner", "best", "--db", db, *options]
     started_s = time.perf_counter()
     subprocess.run(command, check=True, stdout=subprocess.PIPE)
     return (time.perf_counter() - started_s) * 1e3
@@ -30,12 +31,13 @@ def _command_ms(db: str, options: list[str]) -> float:
 
 def time_command(small: str, large: str, pairs: int) -> None:
     """In alternating pairs, so that other load falls on both alike."""
-    for options in ([], ["--json"]):
+    vendor = ["--adapter", "NVIDIA"]
+    for options in (vendor, [*vendor, "--json"], ["--adapter", "NVIDIA Model 00"]):
         times_ms = [(_command_ms(small, options), _command_ms(large, options)) for _ in range(pairs)]
         one_ms, all_ms = map(statistics.median, zip(*times_ms, strict=True))
         low, ratio, high = statistics.quantiles([b / a for a, b in times_ms], n=4)
         print(
-            f"{' '.join(['tuner best --adapter NVIDIA', *options])}: {all_ms:.0f} ms against {one_ms:.0f} ms "
+            f"tuner best {shlex.join(options)}: {all_ms:.0f} ms against {one_ms:.0f} ms "
             f"with one study: {ratio:.2f}x (quartiles {low:.2f} to {high:.2f})"
         )
 

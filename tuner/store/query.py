@@ -2,6 +2,7 @@
 
 import gc
 import json
+import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence, Sized
@@ -139,19 +140,31 @@ class Query:
         self._revision = -1
         self._answers: dict[Hashable, Any] = {}
         self._weight = 0
+        self._thread = threading.local()
         self._sources: dict[str, str | None] = {}
         self._sources_at = time.monotonic()
 
     def cached(self, key: Hashable, answer: Callable[[], T]) -> T:
-        revision = self.database.revision()
-        if revision != self._revision or self._kernels_changed() or self._weight > MAX_CACHE_WEIGHT:
-            self._answers, self._revision, self._weight = {}, revision, 0
+        """The answers that `answer` itself asks for do not ask the database for its revision again."""
+        outer = getattr(self._thread, "answering", False)
+        if not outer:
+            self._catch_up()
         answers = self._answers
         if key not in answers:
-            answers[key] = answer()
+            self._thread.answering = True
+            try:
+                answers[key] = answer()
+            finally:
+                self._thread.answering = outer
             self._weight += _weight(answers[key])
         found: T = answers[key]
         return found
+
+    def _catch_up(self) -> None:
+        """Follows a read of rows too, so that the next snapshot knows all that they refer to."""
+        revision = self.database.revision()
+        if revision != self._revision or self._kernels_changed() or self._weight > MAX_CACHE_WEIGHT:
+            self._answers, self._revision, self._weight = {}, revision, 0
 
     def _kernels_changed(self) -> bool:
         if time.monotonic() - self._sources_at < SOURCE_CACHE_S:
@@ -190,6 +203,7 @@ class Query:
             query = query.where(table.case_id.in_(case_ids))
         found: dict[tuple[str, str], Standing] = {}
         rows = self._rows(query)
+        self._catch_up()
         for row, winner in zip(rows, _parsed(row[-1] for row in rows), strict=True):
             class_id, profile, case_id, environment_id, at, trials, regression, _ = row
             key = class_id, case_id
@@ -233,7 +247,6 @@ class Query:
         for batch in _batches(listings, max(1, BATCH_ROWS // max(1, len(class_ids)))):
             standing = self.standings(class_ids, {listing.case_id for listing in batch}, limits)
             rows = {(row.case_id, row.class_id): row for row in standing}
-            # Read after the rows, so that it knows their environments.
             snapshot = self.snapshot()
             results += [
                 self.result(snapshot, listing, row)
@@ -367,6 +380,7 @@ class Query:
         verdicts, timings = self.database.read(
             lambda c: (c.execute(_VERDICTS, study).all(), c.execute(_TIMINGS, study).all())
         )
+        self._catch_up()
         snapshot = self.snapshot()
         counts = Counter([row[0] for row in timings])
         latest = {row[:3]: row[3:] for row in timings}

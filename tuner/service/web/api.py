@@ -3,14 +3,14 @@
 import io
 import json
 import tempfile
-import threading
 import zipfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from fastapi import APIRouter, Response
+from anyio import to_thread
+from fastapi import APIRouter, Request, Response
 
 from tuner.errors import TunerError, UsageError
 from tuner.service.fleet.status import FleetStatus, fleet_status
@@ -60,8 +60,6 @@ _ERRORS = {404: "Nothing matched", 422: "A bad parameter", 503: "The database is
 router = APIRouter(
     prefix="/api", responses={code: {"model": Error, "description": text} for code, text in _ERRORS.items()}
 )
-# An export is the one long request, so they take turns and leave the other threads their share.
-_exporting = threading.Lock()
 
 
 def _json(value: object) -> Response:
@@ -149,7 +147,9 @@ def fleet(tuner: Served, window: Paged) -> Response:
 
 
 @router.get("/bundle.zip", response_class=Response, responses={200: {"content": {"application/zip": {}}}})
-def bundle(tuner: Served, adapter: Adapter = "", limits: Limits = "portable") -> Response:
+async def bundle(
+    request: Request, tuner: Served, adapter: Adapter = "", limits: Limits = "portable"
+) -> Response:
     """What `tuner export` writes, as a zip file."""
 
     def pack() -> bytes:
@@ -163,7 +163,7 @@ def bundle(tuner: Served, adapter: Adapter = "", limits: Limits = "portable") ->
                 archive.writestr(entry, path.read_bytes(), zipfile.ZIP_DEFLATED)
         return packed.getvalue()
 
-    with _exporting:
-        content = tuner.query().cached(("bundle", adapter, limits), pack)
+    key, turns = ("bundle", adapter, limits), request.app.state.exports
+    content: bytes = await to_thread.run_sync(lambda: tuner.query().cached(key, pack), limiter=turns)
     headers = {"Content-Disposition": 'attachment; filename="bundle.zip"'}
     return Response(content, media_type="application/zip", headers=headers)

@@ -1,9 +1,11 @@
 """The read-only web application, and what it answers when a request fails."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
 from http import HTTPStatus
 
+from anyio import CapacityLimiter, to_thread
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
@@ -16,7 +18,17 @@ from tuner.service.web import api, pages
 from tuner.service.web.reader import Reader
 from tuner.version import VERSION
 
+# With the exports' thread, as many as the pool keeps connections. More would keep opening new ones.
+THREADS = 4
 _log = logging.getLogger("uvicorn.error")
+
+
+@asynccontextmanager
+async def _share_threads(app: FastAPI) -> AsyncIterator[None]:
+    to_thread.current_default_thread_limiter().total_tokens = THREADS
+    # An export is the one long request, so they take turns on a thread of their own.
+    app.state.exports = CapacityLimiter(1)
+    yield
 
 
 def _refusal(error: Exception) -> tuple[int, str]:
@@ -43,6 +55,7 @@ def create_app(tuner: Reader, *, hosts: Sequence[str]) -> FastAPI:
     """`hosts` are the names that a request's Host header may have; `*` allows any."""
     app = FastAPIOffline(
         redoc_url=None,
+        lifespan=_share_threads,
         title="tuner",
         version=VERSION,
         summary="Verified WebGPU kernel configs, read-only.",

@@ -100,13 +100,16 @@ def study_chart(trials: Sequence[Trial], winner: Result | None) -> Chart | None:
         logarithmic=logarithmic,
         dots_size=3.5,
     )
+    if logarithmic:
+        ticks_us = (step * 10.0**power for power in range(-2, 9) for step in (1, 2, 5))
+        chart.y_labels = [tick for tick in ticks_us if low_us <= tick <= high_us]
     chart.x_labels = [_text(str(x)) for x in _in_order(columns)]
     names = _in_order(set(fastest))
     for name in names:
         chart.add("", [_trial_dot(fastest[name].get(x), winner) for x in _in_order(columns)])
     if floor_us:
         dot = {"value": floor_us, "tooltip": f"floor: {duration(floor_us)}"}
-        chart.add("", [dot] * len(columns), dots_size=1)
+        chart.add("", [dot] * len(columns), dots_size=2)
     caption = f"Time by {' and '.join([across, *rest[:1]])}, with 95% intervals"
     caption += f", at the best {', '.join(rest[1:])}" * (len(rest) > 1) + ", on a log scale" * logarithmic
     legend = [f"{rest[0]}={name}" if rest else "time" for name in names]
