@@ -76,7 +76,7 @@ def measure(name: str, small: str, large: str, repeats: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "--keep", type=Path, help="a folder that keeps the SQLite files (1.5 GB) between runs"
+        "--keep", type=Path, help="a folder that keeps the SQLite files (1.8 GB) between runs"
     )
     parser.add_argument("--repeats", type=int, default=7)
     options = parser.parse_args()

@@ -15,7 +15,7 @@ from tuner.spec.case import config_text
 from tuner.version import VERSION
 from tuner.wording import duration, factor, interval
 
-# Colouring costs about a millisecond for each 500 characters, and an unrolled shader can be long.
+# Colouring is slow, and an unrolled shader can be very long.
 MAX_COLOURED_CHARACTERS = 20_000
 
 

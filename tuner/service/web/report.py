@@ -11,7 +11,7 @@ from tuner.service.web.paging import Window
 from tuner.service.web.render import TEMPLATES
 from tuner.store.query import Query
 
-# A study takes about 50 kB, and a browser must hold the whole file.
+# A study takes about 70 kB, and a browser must hold the whole file.
 MAX_STUDIES = 2000
 TRIALS_SHOWN = Window(100)
 
