@@ -9,8 +9,11 @@ from tuner.kernel.catalog import blamed
 from tuner.kernel.plan import Plan
 from tuner.kernel.space import Space, config_key
 from tuner.spec.case import Case, Config
+from tuner.store.failures import failed_plans
 from tuner.store.query import Query, Standing
+from tuner.store.records import Verdict, study_id
 from tuner.store.results import Source
+from tuner.store.standings import PROFILES
 
 # Another dtype counts as much as a size that is off by this factor, on a log scale.
 _OTHER_DTYPE = math.log(16)
@@ -35,33 +38,68 @@ class Target:
 
 
 class Adviser:
-    def __init__(self, query: Query) -> None:
-        self._query = query
+    """`environment_id` is that of the device at hand, where there is one."""
+
+    def __init__(self, query: Query, environment_id: str | None = None) -> None:
+        self._query, self._environment_id = query, environment_id
 
     def guess(
         self, space: Space, adapter: AdapterClass | Target, limits: Profile = "portable"
     ) -> Guess | None:
-        """None if not even the default config can run within the space's capabilities."""
+        """None if no config can run; `refusal` then says why."""
         return next(self.guesses(space, adapter, limits), None)
 
     def guesses(self, space: Space, adapter: AdapterClass | Target, limits: Profile) -> Iterator[Guess]:
-        """Legal configs, best-founded first and each once."""
-        seen = set()
+        """Legal configs that are not known to fail on this call, best-founded first and each once."""
+        seen = set(self._failures(space.case, adapter))
         for guess in self._all(space, adapter, limits):
             if guess.plan.id not in seen:
                 seen.add(guess.plan.id)
                 yield guess
 
+    def refusal(self, space: Space, adapter: AdapterClass | Target) -> str:
+        plan = space.plan(space.default)
+        if verdict := plan and self._failures(space.case, adapter).get(plan.id):
+            return f"has no config that works; the default is {verdict.status}: {verdict.message}"
+        return space.refusal() or "has no legal config"
+
+    def _failures(self, call: Case, adapter: AdapterClass | Target) -> dict[str, Verdict]:
+        query = self._query
+        if isinstance(adapter, Target) or adapter.id not in query.snapshot().classes:
+            return {}
+        cases = query.cases(call.op).items()
+        studies = [
+            study_id(case_id, adapter.id) for case_id, case in cases if case.signature == call.signature
+        ]
+        environment_id = self._environment_id or query.snapshot().newest[adapter.id].id
+        key = ("failures", environment_id, *studies)
+        return (
+            query.cached(key, lambda: failed_plans(query.database, studies, environment_id))
+            if studies
+            else {}
+        )
+
     def _all(self, space: Space, adapter: AdapterClass | Target, limits: Profile) -> Iterator[Guess]:
         query, op = self._query, space.case.op
         cases = query.cases(op)
-        rows = query.cached(("standings", op, limits), lambda: query.standings(None, cases, limits))
+        rows = query.cached(
+            ("standings", op, limits),
+            lambda: [
+                row
+                for each in PROFILES
+                if each in (limits, "portable")
+                for row in query.standings(None, cases, each)
+            ],
+        )
         snapshot = query.snapshot()
         distances = self._distances(space, list(cases.values()))
-        rows = sorted(
-            (row for row in rows if row.case_id in distances),
-            key=lambda row: (distances[row.case_id], row.case_id != space.case.id, row.case_id, row.class_id),
-        )
+
+        def rank(row: Standing) -> tuple[object, ...]:
+            stale = row.winner.kernel_source != space.loaded.source.whole
+            doubts = row.case_id != space.case.id, stale, row.limits != limits
+            return distances[row.case_id], *doubts, row.case_id, row.class_id
+
+        rows = sorted((row for row in rows if row.case_id in distances), key=rank)
         own_id = adapter.id if isinstance(adapter, AdapterClass) else None
         tiers: dict[Source, list[Standing]] = {
             "nearest_shape": [row for row in rows if row.class_id == own_id]
@@ -91,9 +129,10 @@ class Adviser:
             for row in tier:
                 if plan := plan_of(row.winner.config, row.case_id):
                     same = (row.class_id, row.winner.plan_id, cases[row.case_id].signature)
-                    if same == (own_id, plan.id, space.case.signature):
-                        yield Guess(row.winner.config, plan, "measured", standing=row)
+                    here = self._environment_id in (None, row.environment_id)
                     basis = f"{name(row.case_id)} on {snapshot.classes[row.class_id].name}"
+                    if here and same == (own_id, plan.id, space.case.signature):
+                        yield Guess(row.winner.config, plan, "measured", basis, row)
                     yield Guess(row.winner.config, plan, source, basis)
         for case_id in dict.fromkeys(row.case_id for row in hardware):
             class_ids = [row.class_id for row in hardware if row.case_id == case_id]

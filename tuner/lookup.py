@@ -65,8 +65,9 @@ def answers(
         guess = Adviser(query).guess(space, target, limits)
         known = target if isinstance(target, AdapterClass) else None
         if guess is None:
-            refusal = space.refusal()
-        elif guess.standing:
+            refusal = Adviser(query).refusal(space, target)
+        # A named case has data of its own, which another case's winner was not verified on.
+        elif guess.standing and (name == call_name(case) or guess.standing.case_id == case.id):
             listings = snapshot.names_of.get(guess.standing.case_id) or [Listing(case.op, name, case.id, ())]
             listing = next((listing for listing in listings if listing.name == name), listings[0])
             results.append(query.result(snapshot, listing, guess.standing))
@@ -77,7 +78,7 @@ def answers(
                     case=name,
                     adapter=known.name if known else adapter or "any",
                     config=guess.config,
-                    source=guess.source,
+                    source="nearest_shape" if guess.standing else guess.source,
                     limits=limits,
                     case_id=case.id,
                     class_id=known.id if known else None,
@@ -86,5 +87,5 @@ def answers(
                 )
             )
     if not results:
-        raise TunerError(f"{name} cannot run there: it {refusal or 'has no legal config'}")
+        raise TunerError(f"{name} cannot run there: it {refusal}")
     return results

@@ -11,9 +11,11 @@ from tuner.device.device import Device
 from tuner.errors import TunerError, UsageError
 from tuner.kernel.catalog import Catalog
 from tuner.kernel.interface import Array, Kernel
+from tuner.kernel.memory import require_host_memory
 from tuner.kernel.space import Space
-from tuner.search.oracle import contents_of
-from tuner.spec.case import FLOAT_BYTES, Case, Config, Tensor
+from tuner.search.confirm import compare, verdict_of
+from tuner.search.oracle import answer, contents_of
+from tuner.spec.case import FLOAT_BYTES, Case, Config, Tensor, config_text
 from tuner.store.query import Query
 from tuner.store.results import Source
 
@@ -56,11 +58,17 @@ def run(query: Query, device: Device, catalog: Catalog, case: Case, arrays: Mapp
     space = Space(catalog.ops[case.op], case, adapter.capabilities("adapter"))
     if not case.output.count:
         return Output(np.empty(case.output.shape, case.dtype), {}, "default")
-    guess = Adviser(query).guess(space, adapter.kind, "adapter")
+    adviser = Adviser(query, adapter.environment_id)
+    guess = adviser.guess(space, adapter.kind, "adapter")
     if guess is None:
-        raise TunerError(
-            f"{case.op} cannot run on {adapter.name}: it {space.refusal() or 'has no legal config'}"
-        )
+        raise TunerError(f"{case.op} cannot run on {adapter.name}: it {adviser.refusal(space, adapter.kind)}")
     device.load("data", contents_of(case, arrays))
-    data = np.frombuffer(device.output(guess.plan), case.dtype, case.output.count)
+    output = device.output(guess.plan)
+    if guess.source != "measured" and not space.loaded.source.built_in:
+        # Nothing else shows that a user's shader suits this call.
+        require_host_memory(case)
+        right = answer(space.loaded, case, "these inputs", arrays)
+        if (verdict := verdict_of(compare(output, case.dtype, right), right, "confirmed")).failed:
+            raise TunerError(f"{case.op} with {config_text(guess.config)} is wrong: {verdict.message}")
+    data = np.frombuffer(output, case.dtype, case.output.count)
     return Output(np.require(data.reshape(case.output.shape), requirements="W"), guess.config, guess.source)

@@ -23,7 +23,7 @@ from tuner.kernel import (
     grid_for,
     make_pass,
 )
-from tuner.spec.case import Case, Config, Shape
+from tuner.spec.case import Case, Config, Shape, Value
 
 TEMPLATES = Templates(__file__)
 MAX_ACCUMULATORS = 128
@@ -36,6 +36,8 @@ THIN = 16
 # Splitting K only pays while the output alone makes too few workgroups for a large GPU.
 ENOUGH_WORKGROUPS = 4096
 SUM_THREADS = 128
+# lavapipe silently ends a shader's loops after 65,535 turns.
+MAX_STEPS = 60_000
 
 
 @dataclass(frozen=True)
@@ -124,11 +126,12 @@ class MatMul(Kernel):
 
     def default(self, case: Case) -> Config:
         size = _size(case)
-        config = {"WORKGROUP_SIZE": 256, "THREAD_N": 4, "SPLIT_K": 1, "PREFETCH": False}
+        config: dict[str, Value] = {"WORKGROUP_SIZE": 256, "THREAD_N": 4, "SPLIT_K": 1, "PREFETCH": False}
         if min(size.m, size.n) <= THIN:
-            lanes = 1 if size.n <= THIN else 8
-            return {**config, "VARIANT": "gemv", "LANES_N": lanes, "THREAD_M": 1, "TILE_K": 4}
-        return {**config, "VARIANT": "vec4", "LANES_N": 16, "THREAD_M": 4, "TILE_K": 16}
+            config |= {"VARIANT": "gemv", "LANES_N": 1 if size.n <= THIN else 8, "THREAD_M": 1, "TILE_K": 4}
+        else:
+            config |= {"VARIANT": "vec4", "LANES_N": 16, "THREAD_M": 4, "TILE_K": 16}
+        return config | {"SPLIT_K": max(1, ceil_div(_block(size, config).steps, MAX_STEPS))}
 
     def legal(self, case: Case, config: Any, capabilities: Capabilities) -> bool:
         size, threads = _size(case), config["WORKGROUP_SIZE"]
@@ -140,6 +143,8 @@ class MatMul(Kernel):
         if (config["LANES_N"] == 1) != (size.n <= THIN):
             return False
         block, splits = _block(size, config), config["SPLIT_K"]
+        if block.steps > MAX_STEPS:
+            return False
         if splits > 1 and (
             block.groups > ENOUGH_WORKGROUPS or (splits - 1) * block.steps * block.depth >= size.k
         ):

@@ -3,9 +3,10 @@
 import numpy as np
 import pytest
 
-from tests.kernels.checking import outputs
+from tests.kernels.checking import outputs, space_of
 from tuner import Tuner, TunerError
 from tuner.device.device import Device
+from tuner.spec.case import Tensor
 
 inf, nan, LOWEST = np.inf, np.nan, np.finfo(np.float32).min
 f32, f16 = np.float32, np.float16
@@ -85,6 +86,14 @@ def test_more_than_65535_workgroups(device, catalog):
     rows = [{"WORKGROUP_SIZE": 4, "VARIANT": "scalar", "REDUCER": "tree", "ITEMS": 1, "COLUMNS": 1}]
     (sums,) = outputs(device, catalog, "ReduceSum", {"x": np.ones((70_001, 4), f32)}, ROWS, rows)
     assert (sums == 4).all()
+
+
+def test_a_very_long_inner_product_is_split_within_lavapipes_loop_limit(device, catalog):
+    inputs = {"a": Tensor((17, 1_100_000), "float32"), "b": Tensor((1_100_000, 17), "float32")}
+    case = catalog.call("MatMul", inputs, {})
+    space = space_of(device, catalog, case)
+    assert space.default["SPLIT_K"] == 2 and space.plan(space.default)
+    assert space.plan({**space.default, "SPLIT_K": 1}) is None
 
 
 def test_empty_output_and_the_binding_limit(tmp_path, device):

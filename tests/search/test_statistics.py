@@ -122,6 +122,10 @@ def test_rounds_on_a_card_that_is_shared_for_a_while_are_measured_again():
     assert timed_under(lambda tick: 3 if 7 <= tick < 50 else 1, 90.0) == ([10.0] * 10, True)
 
 
+def test_one_boosted_round_does_not_spoil_the_others():
+    assert timed_under(lambda tick: 0.85 if tick < 3 else 1, 90.0)[1]
+
+
 def test_a_card_that_stays_slow_is_unsettled_however_steady():
     assert timed_under(lambda tick: 2, 90.0, patience_s=0.01) == ([20.0] * 10, False)
 

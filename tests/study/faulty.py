@@ -51,19 +51,15 @@ fn main(@builtin(workgroup_id) id: vec3u) {
 
 
 def write_kernel(
-    folder, faults=("none",), *, unused=(0,), tolerance=1e-4, again=1, offset="", dtype="float32"
+    folder, faults=("none",), *, unused=(0,), tolerance=0.01, again=1, offset="", dtype="float32"
 ):
-    """The last column holds so little that dropping it passes on the case's own data."""
+    """At a tolerance of 0.01, dropping the last column passes on the case's own tame data."""
     folder.mkdir(exist_ok=True)
     (folder / "kernel.py").write_text(
         KERNEL.format(faults=list(faults), unused=list(unused), tolerance=tolerance)
     )
     (folder / "rows.wgsl.jinja").write_text(SHADER.replace("AGAIN", str(again)).replace("OFFSET", offset))
-    x = {
-        "dtype": dtype,
-        "shape": [256, 500],
-        "data": {"kind": "cycle", "values": [0.5, 1, -1] * 166 + [3, -30]},
-    }
+    x = {"dtype": dtype, "shape": [256, 500], "dist": "uniform", "seed": 1, "min": -1, "max": 1}
     case = {"name": "rows", "inputs": {"x": x}, "outputs": {"y": {"dtype": dtype, "shape": [256]}}}
     (folder / "RowLogSumExp.json").write_text(json.dumps({"cases": [case]}))
     return folder

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
 from tests.study.faulty import write_kernel
@@ -48,8 +49,8 @@ def test_widening_measures_only_what_is_new_and_equal_code_only_once(edit):
 
 
 def test_a_change_of_tolerance_verifies_again_and_revokes(edit):
-    assert edit(offset=" + 0.01", tolerance=0.1).study()[0].max_abs_error == pytest.approx(0.01, abs=1e-4)
-    tuner = edit(offset=" + 0.01")
+    assert edit(offset=" + 0.05", tolerance=0.1).study()[0].max_abs_error == pytest.approx(0.05, abs=1e-4)
+    tuner = edit(offset=" + 0.05")
     assert tuner.best()[0].changed == ["kernel"]
     with pytest.raises(TunerError, match="1 wrong"):
         tuner.study()
@@ -124,3 +125,44 @@ def test_a_new_driver_is_measured_anew_and_named_in_the_history(edit):
     assert summary.tuned == ["rows"] and not summary.new_winners
     assert tuner.best()[0].driver == "a newer driver"
     assert [change for point in tuner.history("rows") for change in point.changed] == ["driver"]
+
+
+def test_run_never_gives_a_result_that_is_known_or_seen_to_be_wrong(edit):
+    edit().study()
+    x = np.zeros((256, 500), np.float32)
+    assert edit().run("RowLogSumExp", {"x": x}).source == "measured"
+    broken = edit(offset=" + 1.0")
+    with pytest.raises(TunerError, match="is wrong: on these inputs"):
+        broken.run("RowLogSumExp", {"x": x[:3]})
+    with pytest.raises(TunerError, match="no config passed"):
+        broken.study()
+    with pytest.raises(TunerError, match="the default is wrong"):
+        broken.run("RowLogSumExp", {"x": x})
+
+
+def test_a_winner_found_wrong_is_revoked_even_if_the_study_is_interrupted(edit, tmp_path):
+    class Interrupt(Observer):
+        def stored(self, count, best_us):
+            raise KeyboardInterrupt
+
+    edit(offset=" + 0.05", tolerance=0.1).study()
+    tuner = edit(offset=" + 0.05")
+    with (
+        Tuner(tmp_path / "t.db", kernel=tmp_path / "k", observer=Interrupt()) as cut,
+        pytest.raises(KeyboardInterrupt),
+    ):
+        cut.study()
+    with pytest.raises(TunerError, match="no winner"):
+        tuner.best()
+
+
+def test_nightly_checks_both_limits_profiles(edit):
+    tuner = edit("none", "too_wide")
+    tuner.study()
+    tuner.study(limits="adapter")
+    (summary,) = tuner.nightly()
+    assert len(summary.checked) + len(summary.regressions) == 2
+    assert {point.limits for point in tuner.history("rows") if point.event != "chosen"} == {
+        "portable",
+        "adapter",
+    }

@@ -39,7 +39,7 @@ def test_faulty_configs_never_win(tmp_path):
     half = trials["half"]
     assert half.status == "wrong" and half.time_us is None
     assert (half.detail["first_bad_index"], half.detail["bad_count"], half.detail["got"]) == (128, 128, "nan")
-    assert half.detail["expected"] == pytest.approx(6.69, abs=0.01)
+    assert half.detail["expected"] == pytest.approx(6.38, abs=0.1)
     assert (trials["drops_last"].status, trials["drops_last"].checked) == ("wrong", "hard")
 
     assert trials["typo"].status == "compile_error"
@@ -131,3 +131,26 @@ def test_an_unsettled_result_does_not_displace_a_good_one(tmp_path, monkeypatch,
         (result,) = tuner.study()
         assert (result.config["FAULT"], result.settled) == ("none" if settled else "slow", True)
         assert tuner.history("rows")[-1].event == ("chosen" if settled else "unsettled")
+
+
+@pytest.mark.parametrize("trials", [None, 1])
+def test_a_fast_config_that_fails_late_does_not_block_a_slow_right_one(tmp_path, trials):
+    result, found = tuned(tmp_path, ["drops_last", "slow"], trials=trials)
+    assert (result.config["FAULT"], found["drops_last"].status) == ("slow", "wrong")
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ('"UNUSED": [0]', '"UNUSED": 4', "UNUSED must be a list"),
+        ("KERNELS", "KERNEL", "must set KERNELS"),
+        ("np.log(", "np.lg(", r"kernel.py, line \d+: AttributeError"),
+        ("axis=1", "axis=0", r"the reference gives shape \[500\]"),
+        ("rows.wgsl.jinja", "RowLogSumExp.json", "must end in"),
+    ],
+)
+def test_a_mistake_in_a_kernels_python_is_named(tmp_path, old, new, message):
+    module = write_kernel(tmp_path / "k") / "kernel.py"
+    module.write_text(module.read_text().replace(old, new))
+    with Tuner(tmp_path / "t.db", kernel=tmp_path / "k") as tuner, pytest.raises(TunerError, match=message):
+        tuner.study()

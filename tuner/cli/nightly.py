@@ -49,6 +49,8 @@ def show_summary(summary: Summary) -> None:
         show(f"  {regression.op}/{regression.case}: regression: {regression}")
     for problem in summary.failures:
         show(f"  {problem}")
+    if summary.error:
+        show(f"  stopped: {summary.error}")
 
 
 @app.command(cls=Discreet)
@@ -80,4 +82,6 @@ def nightly(
     else:
         for summary in summaries:
             show_summary(summary)
-    exit_for(failed=any(s.failures for s in summaries), regressed=any(s.regressions for s in summaries))
+    exit_for(
+        failed=any(s.failures or s.error for s in summaries), regressed=any(s.regressions for s in summaries)
+    )

@@ -22,7 +22,8 @@ SUBMIT_US = 3e3
 PILOT_SHARE = 64
 # A GPU may run this many workgroups at once, in the time of one.
 CONCURRENT_GROUPS = 2048
-KEPT_PIPELINES = 512
+# Enough for the cases that are compiled ahead. A software adapter gets none, and its pipelines are large.
+KEPT_PIPELINES = {False: 2048, True: 512}
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,7 @@ class Executor:
         if slot == "data":
             self._slots.clear()
             self._scratch.clear()
-            self._gpu.forget_pipelines(keep=KEPT_PIPELINES)
+            self._gpu.forget_pipelines(keep=KEPT_PIPELINES[self.adapter.kind.software])
         buffers = {name: self._gpu.upload(data) for name, data in contents.inputs.items()}
         buffers |= {name: self._gpu.buffer(size) for name, size in contents.outputs.items()}
         output = buffers[next(iter(contents.outputs))]
@@ -83,7 +84,7 @@ class Executor:
         return buffers
 
     def _dispatches(self, plan: Plan, slot: Slot) -> list[Dispatch]:
-        pipelines = [self._gpu.compile(step) for step in plan.passes]
+        pipelines = [self._gpu.compile(step, urgent=True) for step in plan.passes]
         self.heater.until(lambda seconds: not wait(pipelines, seconds).not_done)
         buffers = self._buffers(plan, slot)
         return [self._gpu.bind(step, buffers) for step in plan.passes]

@@ -30,6 +30,7 @@ class Gpu:
         self.device = handle.request_device_sync(required_features=features)
         self.queue = self.device.queue
         self._compilers = ThreadPoolExecutor(os.cpu_count())
+        self._urgent_compilers = ThreadPoolExecutor(2)
         self._pipelines: dict[object, Future[Any]] = {}
         self._groups: dict[object, Any] = {}
         self._layouts: dict[object, tuple[Any, Any]] = {}
@@ -60,14 +61,16 @@ class Gpu:
                 self._poison, 0, buffer, start, min(_POISON_BYTES, size_bytes - start)
             )
 
-    def compile(self, step: Pass) -> Future[Any]:
-        """Starts compiling in a thread, once for each distinct shader."""
+    def compile(self, step: Pass, *, urgent: bool = False) -> Future[Any]:
+        """Starts compiling in a thread, once for each distinct shader. `urgent` skips the queue."""
         key = (step.shader_id, tuple(step.constants.items()))
-        if key not in self._pipelines:
-            self._pipelines[key] = self._compilers.submit(
-                self._pipeline, step, self._layout(step.bindings)[1]
-            )
-        return self._pipelines[key]
+        # Taken out and put back, so that the dictionary is in the order of use.
+        pipeline = self._pipelines.pop(key, None)
+        if pipeline is None or (urgent and pipeline.cancel()):
+            threads = self._urgent_compilers if urgent else self._compilers
+            pipeline = threads.submit(self._pipeline, step, self._layout(step.bindings)[1])
+        self._pipelines[key] = pipeline
+        return pipeline
 
     def _pipeline(self, step: Pass, layout: Any) -> Any:
         try:
@@ -104,7 +107,7 @@ class Gpu:
             ]
             layout = self._layout(step.bindings)[0]
             self._groups[key] = self.device.create_bind_group(layout=layout, entries=entries)
-        return self.compile(step).result(), self._groups[key], step.grid
+        return self.compile(step, urgent=True).result(), self._groups[key], step.grid
 
     def record(
         self, encoder: Any, dispatches: Sequence[Dispatch], repeats: int = 1, stamps: Any = None
@@ -127,6 +130,6 @@ class Gpu:
         self._groups.clear()
 
     def forget_pipelines(self, keep: int) -> None:
-        """Drops all but the newest `keep`."""
+        """Drops all but the `keep` that were used last."""
         for key in list(self._pipelines)[:-keep]:
             self._pipelines.pop(key).cancel()

@@ -5,8 +5,9 @@ A card that idles for a second or two drops to a fraction of its clock, and spar
 
 import time
 from collections.abc import Callable
+from functools import cached_property
 
-from tuner.device.gpu import Gpu
+from tuner.device.gpu import Dispatch, Gpu
 from tuner.device.spin import CANARY_STEPS, spin
 
 # An H100 wakes after 0.2 to 0.5 s of dense work.
@@ -24,6 +25,10 @@ class Heater:
         gpu.compile(self._step)
         self._since: float | None = None
 
+    @cached_property
+    def _dispatch(self) -> Dispatch:
+        return self._gpu.bind(self._step, self._buffers)
+
     def switch(self, on: bool) -> None:
         self._since = time.monotonic() if on else None
 
@@ -37,7 +42,7 @@ class Heater:
                 self.switch(True)
                 return
             encoder = self._gpu.device.create_command_encoder()
-            self._gpu.record(encoder, [self._gpu.bind(self._step, self._buffers)])
+            self._gpu.record(encoder, [self._dispatch])
             commands = encoder.finish()
             self._gpu.wait()
             self._gpu.queue.submit([commands])

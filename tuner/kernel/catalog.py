@@ -1,9 +1,10 @@
 """Loads kernel folders and matches cases to their kernels."""
 
 import importlib.util
+import math
 import sys
 import traceback
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cache
@@ -16,11 +17,12 @@ from tuner import paths
 from tuner.errors import TunerError, Unsupported, UsageError
 from tuner.kernel.interface import Kernel
 from tuner.kernel.source import ENTRY_FILE, Source, location_of, read_source
-from tuner.spec.case import FLOAT_BYTES, Case, Entry, Shape, Tensor
+from tuner.spec.case import FLOAT_BYTES, Case, Entry, Shape, Tensor, Value
 from tuner.spec.select import did_you_mean, spelled_as
 
 # Shaders index with u32, and the checker complements an index.
 MAX_ELEMENTS = 2**31 - 1
+MAX_RANK = 16
 
 
 @dataclass(frozen=True)
@@ -33,18 +35,31 @@ class Loaded:
 
 
 @contextmanager
-def blamed(folder: Path) -> Iterator[None]:
+def blamed(folder: Path, *expected: type[Exception]) -> Iterator[None]:
     """Turns an exception in a kernel's code or templates into a message that names the line."""
     try:
         yield
-    except (TunerError, MemoryError):
-        raise
     except Exception as error:
+        if isinstance(error, (TunerError, MemoryError, *expected)):
+            raise
         frames = [
             f for f in traceback.extract_tb(error.__traceback__) if Path(f.filename).is_relative_to(folder)
         ]
         place = f"{frames[-1].filename}, line {frames[-1].lineno}" if frames else str(folder)
         raise UsageError(f"{place}: {type(error).__name__}: {error}") from error
+
+
+def _plain_values(name: str, values: Any) -> tuple[Value, ...]:
+    """A knob's distinct values as JSON has them, even where NumPy made them."""
+    listed = list(values) if isinstance(values, Iterable) and not isinstance(values, str) else []
+    plain = [value.item() if isinstance(value, np.generic) else value for value in listed]
+    if not plain or not all(
+        isinstance(value, Value) and value not in (math.inf, -math.inf) and value == value for value in plain
+    ):
+        raise ValueError(
+            f"the tunable {name} must be a list of finite numbers, words or booleans, not {values!r}"
+        )
+    return tuple(dict.fromkeys(plain))
 
 
 def _load_folder(folder: Path) -> dict[str, Loaded]:
@@ -70,6 +85,9 @@ def _load_folder(folder: Path) -> dict[str, Loaded]:
         or not all(isinstance(k, Kernel) for k in kernels)
     ):
         raise UsageError(f"{folder / ENTRY_FILE} must set KERNELS to a list of kernels")
+    with blamed(folder):
+        for kernel in kernels:
+            kernel.tunables = {name: _plain_values(name, values) for name, values in kernel.tunables.items()}
     return {kernel.op: Loaded(kernel, folder, source) for kernel in kernels}
 
 
@@ -83,7 +101,16 @@ def _near(name: str, known: Sequence[str]) -> str:
     return did_you_mean(name, known) or f" (known: {', '.join(known) or 'none'})"
 
 
+def _check_sizes(tensors: Iterable[Tensor]) -> None:
+    for tensor in tensors:
+        if tensor.count > MAX_ELEMENTS or len(tensor.shape) > MAX_RANK:
+            raise Unsupported(f"a tensor has more than {MAX_ELEMENTS:,} elements, or a rank over {MAX_RANK}")
+
+
 def _shape_by_reference(loaded: Loaded, case: Case) -> Shape:
+    from tuner.kernel.memory import require_host_memory
+
+    require_host_memory(case)
     ones = {name: np.broadcast_to(1.0, tensor.shape) for name, tensor in case.inputs.items()}
     with blamed(loaded.folder):
         return np.shape(loaded.kernel.reference(case, ones))
@@ -157,8 +184,11 @@ class Catalog:
         dtypes = list(dict.fromkeys(tensor.dtype for tensor in tensors.values()))
         if len(dtypes) != 1 or dtypes[0] not in FLOAT_BYTES:
             raise Unsupported(f"uses {' and '.join(dtypes)}; tensors must be all float32 or all float16")
+        _check_sizes(tensors.values())
         try:
-            shape = kernel.output_shape({name: tensor.shape for name, tensor in inputs.items()}, attrs)
+            with blamed(loaded.folder, ValueError):
+                given = kernel.output_shape({name: tensor.shape for name, tensor in inputs.items()}, attrs)
+                shape = None if given is None else tuple(map(int, given))
         except ValueError as error:
             raise ValueError(f"inputs or attrs: {error}") from None
         stated = case.outputs.get(kernel.output)
@@ -169,6 +199,5 @@ class Catalog:
         if shape is None:
             shape = stated.shape if stated else _shape_by_reference(loaded, Case(case.op, inputs, {}, attrs))
         checked = Case(case.op, inputs, {kernel.output: Tensor(shape, dtypes[0])}, attrs)
-        if any(tensor.count > MAX_ELEMENTS for tensor in checked.tensors.values()):
-            raise Unsupported(f"a tensor has more than {MAX_ELEMENTS:,} elements")
+        _check_sizes([checked.output])
         return checked

@@ -8,12 +8,14 @@ import numpy as np
 
 from tuner.kernel.interface import Array, Arrays, Kernel, Tolerance
 from tuner.kernel.plan import Capabilities, Plan
-from tuner.kernel.planting import borders
+from tuner.kernel.planting import plant
 from tuner.kernel.render import Templates
 from tuner.kernel.wgsl import make_pass
 from tuner.spec.case import Case, Config, Shape, Value
 
 _DEFAULT_TOLERANCE = Tolerance(absolute=1e-5, relative=1e-5)
+# How many times its own range beyond an input the hard values lie.
+_SPREADS = 2
 
 
 class OnePass(Kernel):
@@ -85,10 +87,21 @@ class OnePass(Kernel):
         return self._tolerance
 
     def hard_inputs(self, case: Case, inputs: Arrays) -> Iterable[tuple[str, Arrays]]:
-        """The first input's peak, repeated on its borders: in the op's domain, yet hard to drop unseen."""
-        name = self.inputs[0]
-        planted = inputs[name].copy()
-        if planted.size:
-            flat = planted.reshape(-1)
-            flat[borders(flat.size)] = flat.max()
-            yield "the largest value on the borders", {name: planted}
+        """Values beyond each input's range on its borders, where they are hard to drop unseen.
+
+        Where that leaves the op's domain or the dtype's range, the input's own extremes serve.
+        """
+        highest = float(np.finfo(case.dtype).max)
+        for name, sign in (("high values on the borders", 1), ("low values on the borders", -1)):
+            planted = {key: _on_borders(x, sign, _SPREADS) for key, x in inputs.items()}
+            expected = self.reference(case, {key: x.astype(np.float64) for key, x in planted.items()})
+            if not np.all(np.abs(expected) < highest):
+                planted = {key: _on_borders(x, sign, 0) for key, x in inputs.items()}
+            yield name, planted
+
+
+def _on_borders(x: Array, sign: int, spreads: int) -> Array:
+    if x.size < 2:
+        return x
+    low, high = float(x.min()), float(x.max())
+    return plant(x, [(high if sign > 0 else low) + sign * spreads * (high - low)])

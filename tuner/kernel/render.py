@@ -1,9 +1,22 @@
 """Jinja templates that produce WGSL."""
 
 import re
+from collections.abc import Callable
 from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
+
+from tuner.kernel.source import TEMPLATE_SUFFIXES
+
+
+class _Loader(FileSystemLoader):
+    def get_source(self, environment: Environment, template: str) -> tuple[str, str, Callable[[], bool]]:
+        # An edit to any other file would not make results stale.
+        if not template.endswith(TEMPLATE_SUFFIXES):
+            raise ValueError(
+                f"the name of the template {template} must end in {', '.join(TEMPLATE_SUFFIXES)}"
+            )
+        return super().get_source(environment, template)
 
 
 class Templates:
@@ -15,7 +28,7 @@ class Templates:
     def __init__(self, beside: str | Path) -> None:
         folders = [Path(beside).parent, Path(__file__).parent]
         self._environment = Environment(
-            loader=FileSystemLoader(folders, encoding="utf-8-sig"),
+            loader=_Loader(folders, encoding="utf-8-sig"),
             undefined=StrictUndefined,
             trim_blocks=True,
             lstrip_blocks=True,

@@ -11,6 +11,9 @@ from tuner import paths
 from tuner.hashing import content_id
 
 ENTRY_FILE = "kernel.py"
+TEMPLATE_SUFFIXES = (".wgsl", ".jinja", ".jinja2", ".j2")
+# Marks of folders that are no part of a kernel: an environment, an exported bundle.
+_FOREIGN = ("pyvenv.cfg", "manifest.json")
 _BUILT_IN = "built-in:"
 
 
@@ -22,6 +25,10 @@ class Source:
     """Changes with the Python code, but not with its comments, docstrings, layout or `tunables`."""
     whole: str
     """Changes with the shaders too."""
+
+    @property
+    def built_in(self) -> bool:
+        return self.location.startswith(_BUILT_IN)
 
 
 def location_of(folder: Path) -> str:
@@ -39,7 +46,7 @@ def read_source(location: str) -> Source | None:
         python = {name: _code_id(data) for name, data in _files(folder, (".py",))}
         shaders = {
             name: content_id(data.decode("utf-8-sig", "replace").splitlines())
-            for name, data in _files(folder, (".wgsl", ".jinja"))
+            for name, data in _files(folder, TEMPLATE_SUFFIXES)
         }
     except OSError:
         return None
@@ -49,7 +56,11 @@ def read_source(location: str) -> Source | None:
 def _files(folder: Path, suffixes: tuple[str, ...], prefix: str = "") -> Iterator[tuple[str, bytes]]:
     for path in folder.iterdir():
         if path.is_dir():
-            if not (path.name.startswith(".") or path.is_symlink() or (path / "pyvenv.cfg").exists()):
+            if not (
+                path.name.startswith(".")
+                or path.is_symlink()
+                or any((path / mark).exists() for mark in _FOREIGN)
+            ):
                 yield from _files(path, suffixes, f"{prefix}{path.name}/")
         elif path.suffix in suffixes and not path.name.startswith("."):
             yield prefix + path.name, path.read_bytes()

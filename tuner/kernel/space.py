@@ -121,6 +121,9 @@ class Space:
         except ValueError:
             return None
         with blamed(self.loaded.folder):
-            return (
-                kernel.plan(self.case, typed) if kernel.legal(self.case, typed, self.capabilities) else None
-            )
+            if not kernel.legal(self.case, typed, self.capabilities):
+                return None
+            plan = kernel.plan(self.case, typed)
+            if not isinstance(plan, Plan):
+                raise TypeError(f"plan() must return a Plan, not {type(plan).__name__}")
+            return plan

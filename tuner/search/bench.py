@@ -6,22 +6,24 @@ from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
 from tuner.device.device import Device
-from tuner.device.messages import WATCHDOG_US, Comparison, CompileError
+from tuner.device.messages import WATCHDOG_US, CompileError
 from tuner.device.process import DeviceFault
 from tuner.errors import TunerError
 from tuner.kernel.plan import Plan
-from tuner.search.confirm import compare
-from tuner.search.oracle import Answer, Oracle
+from tuner.search.confirm import compare, verdict_of
+from tuner.search.oracle import Oracle
 from tuner.search.stats import Samples, summarise
 from tuner.search.stopwatch import Canary, Stopwatch, repeats_for
 from tuner.spec.case import Case, Config
 from tuner.store.ledger import Ledger
-from tuner.store.records import Depth, Stage, Status, Timing, Verdict
+from tuner.store.records import Stage, Status, Timing, Verdict
 
 T = TypeVar("T")
 # A first run this many times slower than the best, and this long, is also the last.
 TOO_SLOW_FACTOR = 10
 TOO_SLOW_MIN_US = 2e3
+# Below this a slow run may have been a stall, and a second look costs little.
+SECOND_LOOK_US = 30e3
 CHECKS_PER_REQUEST = 128
 MAX_RESTARTS = 3
 
@@ -44,23 +46,6 @@ class Candidate:
     @property
     def estimate_us(self) -> float:
         return self.time_us or self.first_run_us or 1.0
-
-
-def _verdict(comparison: Comparison, answer: Answer, depth: Depth) -> Verdict:
-    if not comparison.bad_count:
-        return Verdict("ok", depth, comparison.max_abs_error, answer.tolerance)
-    # JSON has no NaN or infinity.
-    got, expected = (x if math.isfinite(x) else str(x) for x in (comparison.got, comparison.expected))
-    detail = {
-        "message": f"on {answer.name}, {comparison.bad_count:,} elements are off; the first, at index "
-        f"{comparison.first_bad_index}, is {comparison.got:.8g} and should be {comparison.expected:.8g}",
-        "inputs": answer.name,
-        "bad_count": comparison.bad_count,
-        "first_bad_index": comparison.first_bad_index,
-        "got": got,
-        "expected": expected,
-    }
-    return Verdict("wrong", depth, min(comparison.max_abs_error, 1e308), answer.tolerance, detail)
 
 
 class Bench:
@@ -109,6 +94,12 @@ class Bench:
                     raise
                 # Other Plans were compiling in threads. In a new process this one is alone.
                 probe = self.device.probe(candidate.plan, limit_us, check=check)
+            if (
+                probe.comparison
+                and not probe.comparison.bad_count
+                and slow_us < probe.time_us < SECOND_LOOK_US
+            ):
+                probe = self.device.probe(candidate.plan, limit_us, check=check)
         except CompileError as error:
             return self._fail(candidate, "compile_error", str(error))
         except DeviceFault as fault:
@@ -118,10 +109,12 @@ class Bench:
                 candidate, "too_slow", f"a full run would take over {probe.time_us / 1e6:.1f} s"
             )
         candidate.first_run_us = probe.time_us if probe.time_us > 0 else None
-        verdict = _verdict(probe.comparison, self._oracle.data(), "data")
+        verdict = verdict_of(probe.comparison, self._oracle.data(), "data")
         if verdict.status == "ok" and probe.time_us > slow_us:
-            message = f"its one run took {probe.time_us / self.best_us:.0f} times as long as the best"
-            verdict = replace(verdict, status="too_slow", detail={"message": message})
+            message = f"a run took {probe.time_us / self.best_us:.0f} times as long as the best"
+            verdict = replace(
+                verdict, status="too_slow", detail={"message": message, "time_us": probe.time_us}
+            )
         self.judge(candidate, verdict)
         if verdict.status == "too_slow":
             self.record(candidate, "probe", [probe.time_us], 1)
@@ -148,7 +141,7 @@ class Bench:
                 found = self.device.verify([c.plan for c in part], "hard", work_s) if part else []
                 for candidate, comparison in zip(part, found, strict=True):
                     if comparison.bad_count:
-                        self.judge(candidate, _verdict(comparison, answer, "hard"))
+                        self.judge(candidate, verdict_of(comparison, answer, "hard"))
         for candidate in waiting:
             if candidate.verdict and candidate.ok:
                 self.judge(candidate, replace(candidate.verdict, depth="hard"))
@@ -157,7 +150,7 @@ class Bench:
         answer = self._oracle.data()
         for candidate in candidates:
             comparison = compare(self.device.output(candidate.plan), self._case.dtype, answer)
-            self.judge(candidate, _verdict(comparison, answer, "confirmed"))
+            self.judge(candidate, verdict_of(comparison, answer, "confirmed"))
 
     def surviving(self, candidates: Sequence[Candidate], work: Callable[[list[Candidate]], T]) -> T:
         """Runs `work` on the good candidates. If the device dies, those that kill it alone are dropped."""

@@ -5,7 +5,8 @@ from typing import Literal
 
 from tuner.device.messages import WATCHDOG_US
 from tuner.errors import TunerError
-from tuner.search.oracle import contents_of, require_host_memory
+from tuner.kernel.memory import require_host_memory
+from tuner.search.oracle import contents_of
 from tuner.search.stats import MIN_ROUNDS, ratio, summarise
 from tuner.search.stopwatch import Stopwatch, repeats_for
 from tuner.search.study import Session

@@ -10,18 +10,17 @@ import numpy as np
 import psutil
 
 from tuner.device.messages import Contents, Expectation
-from tuner.errors import Unsupported, UsageError
+from tuner.errors import UsageError
 from tuner.hashing import content_id
 from tuner.kernel.catalog import Loaded, blamed
 from tuner.kernel.interface import Array, Arrays
+from tuner.kernel.memory import host_bytes
 from tuner.kernel.plan import padded
 from tuner.spec.case import Case
 from tuner.spec.data import GENERATOR_VERSION, generate
 
 # Raise it with any change to how outputs are compared, or to the planting helpers that kernels share.
 CHECKER_VERSION = 1
-# Host memory at the peak, for each element of a case: float64 copies and temporaries.
-PEAK_BYTES_PER_ELEMENT = 40
 
 _WORKERS = ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="oracle")
 # The most sets of hard inputs that a built-in kernel has.
@@ -31,18 +30,6 @@ _PARALLEL_SETS = 8
 def check_id(loaded: Loaded) -> str:
     """All that a verdict depends on besides the case, the Plan and the environment."""
     return content_id([loaded.source.python, GENERATOR_VERSION, CHECKER_VERSION])
-
-
-def host_bytes(case: Case) -> int:
-    return PEAK_BYTES_PER_ELEMENT * sum(tensor.count for tensor in case.tensors.values())
-
-
-def require_host_memory(case: Case) -> None:
-    needed, available = host_bytes(case), psutil.virtual_memory().available
-    if needed > available:
-        raise Unsupported(
-            f"its reference needs about {needed / 1e9:.1f} GB of memory; {available / 1e9:.1f} GB is free"
-        )
 
 
 def _bytes(array: Array) -> PickleBuffer:
@@ -88,7 +75,7 @@ def answer(loaded: Loaded, case: Case, name: str, inputs: Arrays, *, keep: bool 
                 f"but outputs.{case.output_name}.shape is {list(case.output.shape)}"
             )
         tolerance = kernel.tolerance(case, wide, expected)
-        absolute, relative = np.asarray(tolerance.absolute, np.float64), tolerance.relative
+        absolute, relative = np.asarray(tolerance.absolute, np.float64), float(tolerance.relative)
         if absolute.size != 1:
             absolute = (
                 absolute.reshape(-1)

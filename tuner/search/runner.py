@@ -11,10 +11,11 @@ import psutil
 from tuner.device.device import Device
 from tuner.errors import DatabaseError, TunerError, Unsupported
 from tuner.kernel.catalog import Catalog
+from tuner.kernel.memory import host_bytes
 from tuner.kernel.plan import SIZE_LIMITS
 from tuner.kernel.space import knobs_for
 from tuner.search.options import Observer, Options, Problem
-from tuner.search.oracle import Oracle, host_bytes
+from tuner.search.oracle import Oracle
 from tuner.search.stopwatch import Canary
 from tuner.search.study import Session, Study
 from tuner.spec.case import Entry

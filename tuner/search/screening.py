@@ -1,11 +1,13 @@
 """The search proper: Optuna proposes configs, and each is verified, timed briefly and stored."""
 
+import math
 import statistics
 import time
 from collections.abc import Callable, Sequence
+from itertools import islice
 
 from tuner.kernel.space import Space, config_key
-from tuner.search.bench import Bench, Candidate
+from tuner.search.bench import TOO_SLOW_FACTOR, Bench, Candidate
 from tuner.search.stats import summarise, usable
 from tuner.search.stopwatch import repeats_for
 from tuner.spec.case import Config
@@ -41,6 +43,28 @@ class Field:
         size = len(self.configs)
         self.full_target = size if size <= EXHAUSTIVE else DEFAULT_TRIALS
         self.target = min(size, trials or self.full_target)
+        if self.done and len(self.done) < (wanted := max(self.target, self.full_target)):
+            # A large space may have fewer configs with a Plan than the target.
+            self.cap(len(list(islice(filter(space.plan, self.configs), wanted))))
+        self.reopen()
+
+    def cap(self, count: int) -> None:
+        self.target, self.full_target = min(self.target, count), min(self.full_target, count)
+
+    def reopen(self) -> bool:
+        """Takes back the `too_slow` verdicts that rested on a config that has failed since."""
+        reopened = False
+        for candidate in self.candidates.values():
+            time_us = candidate.verdict and (candidate.verdict.detail or {}).get("time_us")
+            if time_us and time_us <= TOO_SLOW_FACTOR * self.best_us:
+                candidate.verdict, reopened = None, True
+                for config in candidate.configs:
+                    self.done.pop(config_key(config), None)
+        return reopened
+
+    @property
+    def best_us(self) -> float:
+        return min((c.time_us for c in self.candidates.values() if c.ok and c.time_us), default=math.inf)
 
     def candidate(self, config: Config) -> Candidate:
         """Of a legal config."""
@@ -103,16 +127,18 @@ def search(
 
     for config in field.done.values():
         tell(config)
-    bench.best_us = min((candidate.estimate_us for candidate in field.ranked()), default=bench.best_us)
+    bench.best_us, before = field.best_us, len(field.done)
 
     def wanted() -> bool:
-        # A bound may cut a study short, but not leave it without a winner.
-        return (field.remaining > 0 and time.monotonic() < deadline) or not field.ranked()
+        # A bound may cut a study short, but not leave it without a winner, or without any progress.
+        in_time = time.monotonic() < deadline or len(field.done) == before
+        return (field.remaining > 0 and in_time) or not field.ranked()
 
     whole = field.target == len(field.configs)
     while wanted() and len(field.done) < max(field.target, EXHAUSTIVE):
-        asked = proposals.ask(field.remaining if whole else min(BATCH, field.remaining or 1))
+        asked = proposals.ask(max(1, field.remaining if whole else min(BATCH, field.remaining)))
         if not asked:
+            field.cap(len(field.done))
             break
         queue = [config for config in asked if field.space.plan(config)]
         for config in asked:

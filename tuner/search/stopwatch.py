@@ -1,10 +1,11 @@
 """Times Plans in shuffled, interleaved rounds, and repeats the rounds that the canary says were disturbed."""
 
+import bisect
+import math
 import random
 import statistics
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 
 from tuner.device.spin import CANARY_STEPS, spin
 from tuner.kernel.plan import Plan
@@ -19,6 +20,7 @@ PASS_US = 1000.0
 MAX_REPEATS = 32
 # A sleeping card is several times slower; a working one's boost clock wanders by a few percent.
 CANARY_TOLERANCE = 1.1
+BOOSTED_ROUNDS = 20
 CANARY_EVERY = 6
 CANARY_ESTIMATE_US = 100.0
 # How long one case may spend on disturbed rounds before its result is marked as unsettled.
@@ -30,11 +32,20 @@ def repeats_for(time_us: float) -> int:
     return min(MAX_REPEATS, 1 << max(0, int(PASS_US / time_us).bit_length() - 1))
 
 
-@dataclass
 class Canary:
-    """The canary's time on the awake, undisturbed card: the least of what is stored and what is seen."""
+    """The canary's time on the awake, undisturbed card: what is stored, or what is seen if that is less."""
 
-    awake_us: float | None = None
+    def __init__(self, stored_us: float | None = None) -> None:
+        self._stored_us = stored_us or math.inf
+        self._seen_us: list[float] = []
+
+    def saw(self, time_us: float) -> None:
+        bisect.insort(self._seen_us, time_us)
+
+    @property
+    def awake_us(self) -> float:
+        # Not the very least: a cold card may boost for a moment beyond what it can hold.
+        return min(self._stored_us, self._seen_us[min(BOOSTED_ROUNDS, len(self._seen_us) // 4)])
 
 
 class Stopwatch:
@@ -47,12 +58,20 @@ class Stopwatch:
         canary: Canary | None,
         patience_s: float = PATIENCE_S,
     ) -> None:
-        self._run, self._canary, self._patience_s = run, canary, patience_s
+        self._run, self._canary, self._full_patience_s = run, canary, patience_s
         self._probe: Batch = (Plan.of(case, [spin(case.output_name, CANARY_STEPS)]), 1, CANARY_ESTIMATE_US)
         self._random = random.Random()
-        self.settled = True
-        self.canary_us: float | None = None
-        """The least that the canary took during this case."""
+        self._canaries_us: list[float] = []
+        self.start_over()
+
+    def start_over(self) -> None:
+        """For when all that was timed so far will be timed again."""
+        self.settled, self._patience_s = True, self._full_patience_s
+
+    @property
+    def canary_us(self) -> float | None:
+        """What the canary usually took during this case."""
+        return statistics.median_low(self._canaries_us) if self._canaries_us else None
 
     def rounds(self, batches: Mapping[str, Batch], count: int) -> dict[str, list[float]]:
         kept: list[dict[str, float]] = []
@@ -79,9 +98,8 @@ class Stopwatch:
             pairs = [(key, next(times)) for key in order]
             canaries = usable([time_us for key, time_us in pairs if key is None])
             if self._canary and canaries:
-                typical_us = statistics.median_high(canaries)
-                self.canary_us = min(typical_us, self.canary_us or typical_us)
-                self._canary.awake_us = min(typical_us, self._canary.awake_us or typical_us)
+                self._canaries_us.append(statistics.median_high(canaries))
+                self._canary.saw(self._canaries_us[-1])
             measured.append(({key: time_us for key, time_us in pairs if key is not None}, canaries))
         return measured
 
@@ -97,6 +115,4 @@ class Stopwatch:
         if self._canary is None:
             return True
         # The mean, because another program's time slice hits few passes, and those hard.
-        return bool(canaries) and statistics.fmean(canaries) <= CANARY_TOLERANCE * (
-            self._canary.awake_us or 0
-        )
+        return bool(canaries) and statistics.fmean(canaries) <= CANARY_TOLERANCE * self._canary.awake_us

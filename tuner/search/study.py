@@ -9,12 +9,13 @@ from tuner.advice import Adviser
 from tuner.device.device import Device
 from tuner.errors import TunerError, Unsupported
 from tuner.kernel.catalog import Loaded
+from tuner.kernel.memory import require_host_memory
 from tuner.kernel.space import Space, knobs_for
 from tuner.search import finals
 from tuner.search.bench import Bench, Candidate
 from tuner.search.floor import floor_plans
 from tuner.search.options import Observer, Options
-from tuner.search.oracle import Oracle, check_id, require_host_memory
+from tuner.search.oracle import Oracle, check_id
 from tuner.search.screening import Field, search, time_briefly
 from tuner.search.stopwatch import Canary
 from tuner.spec.case import Config, Entry, config_text
@@ -79,7 +80,8 @@ class Study:
     @property
     def finished(self) -> bool:
         event, winner, stored = self.stored.standing_here, self.standing, self.stored
-        decided = event is not None and event.at > max(stored.reset_at, stored.last_trial_at)
+        entries = (stored.entered_at.get(candidate.plan.id, NEVER) for candidate in self.field.ranked())
+        decided = event is not None and event.at > max([stored.reset_at, *entries])
         return decided and winner is not None and winner.settled and not self.field.remaining
 
     def prepare(self, *, whole_space: bool = True) -> None:
@@ -107,9 +109,12 @@ class Study:
     def incumbent_config(self) -> Config | None:
         """The config that stands, even from another driver or an earlier version of the kernel."""
         event = self.stored.standing_here or self.stored.standing
-        return (
-            event.winner.config if event and event.winner and self.space.plan(event.winner.config) else None
-        )
+        if event is None or event.winner is None:
+            return None
+        # An edit may have added or removed knobs.
+        default = self.space.default
+        carried = {name: event.winner.config.get(name, value) for name, value in default.items()}
+        return next((config for config in (carried, default) if self.space.plan(config)), None)
 
     def reset(self) -> None:
         """Outdates the stored trials, unless the last reset's study is unfinished, which then resumes."""
@@ -145,8 +150,17 @@ class Study:
         observer.begin(self.entry, len(self.field.done), self.field.target)
         try:
             budget_s = self.options.budget_s or math.inf
-            search(self.bench, self.field, self._starts(), began + SEARCH_SHARE * budget_s, stored)
-            self._conclude(min(finals.PHASE_US, (1 - SEARCH_SHARE) * budget_s * 1e6 / 3))
+            deadline = began + SEARCH_SHARE * budget_s
+            search(self.bench, self.field, self._starts(), deadline, stored)
+            while True:
+                winner = self._finals(min(finals.PHASE_US, (1 - SEARCH_SHARE) * budget_s * 1e6 / 3))
+                # The finals can knock out what the search relied on, and then it goes on.
+                tried = self.new_trials
+                if self.field.reopen() or winner is None:
+                    search(self.bench, self.field, [], deadline, stored)
+                if self.new_trials == tried:
+                    break
+            self._conclude(winner)
         finally:
             observer.end()
         return self.result()
@@ -154,7 +168,7 @@ class Study:
     def _starts(self) -> list[Config]:
         starts = [*filter(None, [self.incumbent_config]), self.space.default]
         if self.field.target < len(self.field.configs):
-            guesses = Adviser(self.session.query).guesses(
+            guesses = Adviser(self.session.query, self.session.run.adapter.environment_id).guesses(
                 self.space, self.session.run.adapter.kind, self.options.limits
             )
             starts += [guess.config for guess, _ in zip(guesses, range(WARM_STARTS), strict=False)]
@@ -209,39 +223,33 @@ class Study:
         )
         self.ledger.commit()
 
-    def revoke_if_failed(self, candidate: Candidate) -> None:
-        """A Plan that fails leaves `best`, in every limits profile that it stands in."""
-        failed = candidate.verdict is not None and candidate.verdict.status not in ("ok", "too_slow")
-        for event in reversed(self.stored.events):
-            if failed and event.winner and event.winner.plan_id == candidate.plan.id:
-                assert candidate.verdict is not None
-                if event.kind != "revoked":
-                    self.announce(
-                        "revoked", event.winner, f"{candidate.verdict.status}: {candidate.verdict.message}"
-                    )
-                return
-
-    def _conclude(self, phase_us: float) -> None:
+    def _finals(self, phase_us: float) -> Winner | None:
         bench, config = self.bench, self.incumbent_config
+        if not bench.stopwatch.settled:
+            bench.stopwatch.start_over()
+            time_briefly(bench, self.field.ranked())
         incumbent = self.entrant(config) if config is not None else None
-        floor = finals.fastest_floor(bench, self.entry.case)
-        report = None
-        while report is None and (decision := finals.decide(bench, self.field.ranked(), incumbent, phase_us)):
-            report = finals.report(bench, decision.winner, floor, self.default_baseline(), phase_us)
-        bench.ledger.commit()
-        for candidate in self.field.candidates.values():
-            self.revoke_if_failed(candidate)
-        if report is None or decision is None:
+        floor = finals.fastest_floor(bench, self.entry.case) if self.field.ranked() else None
+        winner = None
+        while not winner and (decision := finals.decide(bench, self.field.ranked(), incumbent, phase_us)):
+            if report := finals.report(bench, decision.winner, floor, self.default_baseline(), phase_us):
+                winner = self.winner_of(decision.winner, report, [tie.configs[0] for tie in decision.ties])
+        # A winner's rows are stored with its event.
+        if winner is None:
+            self.ledger.commit()
+        return winner
+
+    def _conclude(self, winner: Winner | None) -> None:
+        if winner is None:
             raise TunerError(f"no config passed: {self._failures()}")
         if failures := self._failures(detail=False):
             self.session.observer.notice(f"{self.entry.name}: {failures}; `tuner trials` has the causes")
-
-        winner = self.winner_of(decision.winner, report, [tie.configs[0] for tie in decision.ties])
         if not winner.settled:
             self.session.observer.notice(
                 f"{self.entry.name}: the card was asleep, throttled or shared throughout"
             )
-        if not winner.settled and self.standing and self.standing.settled and incumbent and incumbent.ok:
+        standing = self.standing
+        if not winner.settled and standing and standing.settled and self.field.candidate(standing.config).ok:
             self.announce("unsettled", winner)
         else:
             before = self.stored.standing_here or self.stored.standing
@@ -253,11 +261,12 @@ class Study:
             )
 
     def _failures(self, *, detail: bool = True) -> str:
-        failed = [c for c in self.field.candidates.values() if c.verdict and not c.ok]
+        failed = [
+            c
+            for c in self.field.candidates.values()
+            if c.verdict and (c.verdict.failed or (detail and not c.ok))
+        ]
         counts = Counter(c.verdict.status for c in failed for _ in c.configs if c.verdict)
-        if not detail:
-            # Being slow is no failure.
-            del counts["too_slow"]
         summary = ", ".join(f"{count} {status}" for status, count in counts.items())
         if detail and failed and failed[0].verdict:
             return f"{summary}. With {config_text(failed[0].configs[0])}:\n{failed[0].verdict.message}"

@@ -6,11 +6,13 @@ from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+from itertools import chain
 
 from filelock import Timeout
 
 from tuner.device.device import Device
 from tuner.device.locks import machine_lock
+from tuner.errors import TunerError
 from tuner.hashing import content_id
 from tuner.kernel.catalog import Catalog
 from tuner.search.options import Observer, Options, Problem
@@ -18,8 +20,9 @@ from tuner.search.recheck import Regression, recheck
 from tuner.search.runner import each_study, session
 from tuner.search.study import Session, Study
 from tuner.spec.case import Entry
-from tuner.store.ledger import NEVER
+from tuner.store.ledger import NEVER, last_seen
 from tuner.store.query import Query
+from tuner.store.records import study_id
 
 
 @dataclass
@@ -35,6 +38,8 @@ class Summary:
     postponed: list[str] = field(default_factory=list)
     regressions: list[Regression] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
+    error: str | None = None
+    """What ended this adapter's night early."""
 
     @property
     def failures(self) -> list[Problem]:
@@ -50,17 +55,14 @@ class Summary:
 def _in_order(shared: Session, catalog: Catalog, entries: Sequence[Entry]) -> list[Entry]:
     """New, stale and unfinished cases, the primary ones first; then those checked longest ago."""
     adapter = shared.run.adapter
-    rows = {row.case_id: row for row in shared.query.standings([adapter.kind.id], None, "portable")}
+    seen = last_seen(shared.query.database, adapter)
 
-    def urgency(entry: Entry) -> tuple[bool, datetime, bool]:
-        row = None if entry.unsupported else rows.get(entry.case.id)
+    def urgency(entry: Entry) -> tuple[datetime, bool]:
+        at, winner = seen.get(study_id(entry.case.id, adapter.kind.id), (NEVER, None))
         current = (
-            row is not None
-            and row.environment_id == adapter.environment_id
-            and row.winner.kernel_source == catalog.ops[entry.op].source.whole
-            and row.winner.complete
+            winner and not entry.unsupported and winner.kernel_source == catalog.ops[entry.op].source.whole
         )
-        return current, row.at if row and current else NEVER, not entry.primary
+        return at if winner and current and winner.complete else NEVER, not entry.primary
 
     return sorted(entries, key=urgency)
 
@@ -72,17 +74,18 @@ def maintain(
     entries: Sequence[Entry],
     observer: Observer,
     deadline: float = math.inf,
+    summary: Summary | None = None,
 ) -> Summary:
     """The night's work on one adapter, until `deadline` on the monotonic clock. Fleet workers call it too."""
-    summary = Summary(device.adapter.name)
-    handled: set[str] = set()
+    summary = summary or Summary(device.adapter.name)
+    handled: set[tuple[str, str]] = set()
 
     def work(study: Study) -> None:
         entry = study.entry
         study.ledger.name(entry)
-        if entry.case.id in handled:
+        if (entry.case.id, study.options.limits) in handled:
             return study.ledger.commit()
-        handled.add(entry.case.id)
+        handled.add((entry.case.id, study.options.limits))
         before = study.stored.standing_here or study.stored.standing
         if regression := recheck(study):
             summary.regressions.append(regression)
@@ -103,12 +106,24 @@ def maintain(
 
     with session(query, device, "nightly", observer) as shared:
         ordered = _in_order(shared, catalog, entries)
+        wide = {
+            row.case_id
+            for row in query.standings([device.adapter.kind.id], None, "adapter")
+            if row.limits == "adapter"
+        }
+        again = [entry for entry in ordered if entry.case.id in wide]
+        outcomes = chain(
+            each_study(shared, catalog, ordered, Options(), work, prepare),
+            each_study(shared, catalog, again, Options(limits="adapter"), work, prepare),
+        )
         # However small the budget, one case gets done, so that every night makes progress.
-        for count, outcome in enumerate(each_study(shared, catalog, ordered, Options(), work, prepare), 1):
+        for count, outcome in enumerate(outcomes, 1):
             if outcome is not None:
                 summary.problems.append(outcome)
             elif time.monotonic() >= deadline:
-                summary.postponed = [entry.name for entry in ordered[count:] if not entry.unsupported]
+                summary.postponed = [
+                    entry.name for entry in (ordered + again)[count:] if not entry.unsupported
+                ]
                 break
     return summary
 
@@ -132,8 +147,13 @@ def nightly(
         adapters, summaries = first.matches, []
         for number, adapter in enumerate(adapters):
             share = time.monotonic() + (deadline - time.monotonic()) / (len(adapters) - number)
-            with closing(Device(str(adapter.kind), card=adapter.card) if number else first) as device:
-                summaries.append(maintain(query, device, catalog, entries, observer, share))
+            summaries.append(summary := Summary(adapter.name))
+            try:
+                with closing(Device(str(adapter.kind), card=adapter.card) if number else first) as device:
+                    maintain(query, device, catalog, entries, observer, share, summary)
+            except TunerError as error:
+                # An alarm is raised only once, so what was found so far must still be told.
+                summary.error = str(error)
         return summaries
     finally:
         lock.release()

@@ -15,6 +15,7 @@ from tuner.store import schema as db
 from tuner.store import standings
 from tuner.store.database import Database, add_missing
 from tuner.store.records import (
+    STANDING_KINDS,
     Event,
     EventKind,
     Run,
@@ -43,7 +44,8 @@ class Stored:
     """The class's, from any environment."""
     standing_here: Event | None
     reset_at: datetime = NEVER
-    last_trial_at: datetime = NEVER
+    entered_at: dict[str, datetime] = field(default_factory=dict)
+    """When each Plan became a contender, which a winner chosen before then has not met."""
     tried: list[tuple[Config, str]] = field(default_factory=list)
     verdicts: dict[str, Verdict] = field(default_factory=dict)
     faults: Counter[str] = field(default_factory=Counter)
@@ -60,6 +62,17 @@ def awake_canary_us(database: Database, adapter: Adapter) -> float | None:
     )
     times_us = database.read(lambda connection: connection.scalars(recent).all())
     return float(statistics.median_low(times_us)) if times_us else None
+
+
+def last_seen(database: Database, adapter: Adapter) -> dict[str, tuple[datetime, Winner | None]]:
+    """By study id, the time of this instance's last portable event, and its winner unless that is void."""
+    mine = db.events.c.instance_id == adapter.instance_id, db.events.c.limits == "portable"
+    last = select(func.max(db.events.c.at)).where(*mine).group_by(db.events.c.study_id)
+    query = select(*db.events.c["study_id", "at", "kind", "winner"]).where(*mine, db.events.c.at.in_(last))
+    return {
+        row.study_id: (row.at, Winner(**row.winner) if row.winner and row.kind != "revoked" else None)
+        for row in database.read(lambda connection: connection.execute(query.order_by(db.events.c.at)).all())
+    }
 
 
 def add_run(connection: Connection, run: Run) -> None:
@@ -88,6 +101,8 @@ class Ledger:
         self._adapter = run.adapter
         self._study = study_id(case.id, run.adapter.kind.id)
         self._rows: defaultdict[Table, dict[str, dict[str, Any]]] = defaultdict(dict)
+        self._winners: dict[str, Event] = {}
+        self._judged: dict[str, Verdict] = {}
 
     def load(self, limits: Profile) -> Stored:
         return self._database.read(lambda connection: self._load(connection, limits))
@@ -95,9 +110,18 @@ class Ledger:
     def _standings(self, connection: Connection, limits: Profile) -> Stored:
         events, age = standings.read_events(connection, self._study), standings.first_seen(connection)
         here = [event for event in events if event.environment_id == self._adapter.environment_id]
-        stored = Stored(
-            events, standings.standing(events, limits, age), standings.standing(here, limits, age)
-        )
+        # A later revocation counts wherever it happened, so that the Plan is verified here once more.
+        relevant = [
+            event
+            for event in events
+            if event.kind == "revoked" or event.environment_id == self._adapter.environment_id
+        ]
+        mine = standings.standing(relevant, limits, dict.fromkeys(age, NEVER))
+        stored = Stored(events, standings.standing(events, limits, age), mine)
+        latest = {
+            event.winner.plan_id: event for event in events if event.winner and event.kind in STANDING_KINDS
+        }
+        self._winners = {plan_id: event for plan_id, event in latest.items() if event.kind != "revoked"}
         stored.reset_at = max((event.at for event in here if event.kind == "reset"), default=NEVER)
         return stored
 
@@ -115,19 +139,22 @@ class Ledger:
         attempts: set[tuple[str, str]] = set()
         tried: dict[tuple[str, str], tuple[Config, str]] = {}
         for row in rows(db.verdicts, db.verdicts.c.check_id == self._check_id):
+            earlier = stored.verdicts.get(row.plan_id)
+            if row.status == "ok" and (earlier is None or earlier.status != "ok"):
+                stored.entered_at[row.plan_id] = row.at
             stored.verdicts[row.plan_id] = Verdict(
                 row.status, row.depth, row.max_abs_error, row.tolerance, row.detail
             )
             tried[row.trial_id, row.plan_id] = row.config, row.plan_id
             if row.status in ("crashed", "timeout"):
                 attempts.add((row.plan_id, row.run_id))
-            elif row.status == "ok" and row.depth == "data":
-                stored.last_trial_at = row.at
         stored.tried = list(tried.values())
         stored.faults.update(plan_id for plan_id, _ in attempts)
         timed = db.measurements.c
         for row in rows(db.measurements, timed.protocol == self._adapter.protocol, timed.stage == "screen"):
             if row.settled:
+                if row.plan_id not in stored.times_us:
+                    stored.entered_at[row.plan_id] = max(row.at, stored.entered_at.get(row.plan_id, NEVER))
                 stored.times_us[row.plan_id] = row.time_us
         return stored
 
@@ -156,6 +183,7 @@ class Ledger:
         }
 
     def verdict(self, config: Config, plan: Plan, verdict: Verdict) -> None:
+        self._judged[plan.id] = verdict
         self._add(
             db.verdicts, new_id(), **self._about(config, plan), check_id=self._check_id, **vars(verdict)
         )
@@ -175,6 +203,8 @@ class Ledger:
         note: str | None = None,
         canary_us: float | None = None,
     ) -> None:
+        if winner and kind == "revoked":
+            self._winners.pop(winner.plan_id, None)
         self._add(
             db.events,
             new_id(),
@@ -207,6 +237,11 @@ class Ledger:
     def commit(self) -> None:
         if not self._rows:
             return
+        # In the verdict's own transaction, so that no kill leaves a failed Plan standing.
+        for plan_id, verdict in self._judged.items():
+            if verdict.failed and (won := self._winners.get(plan_id)):
+                self.event("revoked", won.limits, won.winner, note=f"{verdict.status}: {verdict.message}")
+        self._judged.clear()
         adapter, case = self._adapter, self._case
         self._add(db.cases, case.id, op=case.op, signature=case.signature, content=case.to_json())
         self._add(db.studies, self._study, case_id=case.id, class_id=adapter.kind.id)

@@ -65,6 +65,11 @@ class Verdict:
     """Always a `message`. For `wrong` also `inputs`, `bad_count`, `first_bad_index`, `got` and `expected`."""
 
     @property
+    def failed(self) -> bool:
+        """Being slow is no failure."""
+        return self.status not in ("ok", "too_slow")
+
+    @property
     def message(self) -> str:
         return str(self.detail["message"]) if self.detail else ""
 
