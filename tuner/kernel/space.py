@@ -75,7 +75,8 @@ class Space:
     @cached_property
     def default(self) -> Config:
         with blamed(self.loaded.folder):
-            return self.loaded.kernel.default(self.case)
+            config = self.loaded.kernel.default(self.case)
+            return {name: config[name] for name in self.loaded.kernel.tunables}
 
     @cached_property
     def configs(self) -> list[Config]:
