@@ -80,6 +80,7 @@ class Elementwise(Kernel):
         self._op = op
         self.op, self.inputs, self.output = op.name, op.inputs, op.output
         self.optional, self.attributes = op.scalars, tuple(op.choices)
+        self.defaults = {name: values[0] for name, values in op.choices.items()}
         self.tunables = {
             "WORKGROUP_SIZE": (64, 128, 256, 512, 1024),
             "VARIANT": ("scalar", "vec4", "vec8"),
@@ -128,7 +129,7 @@ class Elementwise(Kernel):
         wgsl = TEMPLATES.render(
             "elementwise.wgsl.jinja",
             op=self._op,
-            attrs=case.attrs,
+            attrs=self.with_defaults(case.attrs),
             dtype=case.dtype,
             width=width,
             operands=operands,
@@ -145,7 +146,8 @@ class Elementwise(Kernel):
         arrays = {
             name: array.reshape(()) if name in self.optional else array for name, array in inputs.items()
         }
-        return self._op.reference(*(arrays.get(name) for name in self.inputs), **case.attrs)
+        attrs = self.with_defaults(case.attrs)
+        return self._op.reference(*(arrays.get(name) for name in self.inputs), **attrs)
 
     def tolerance(self, case: Case, inputs: Arrays, expected: Array) -> Tolerance:
         return self._op.tolerance(inputs[self.inputs[0]])

@@ -35,6 +35,7 @@ class Op:
     overflows: bool = False
     """Whether f16 inputs can give a finite result beyond f16."""
     choices: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    """Each attribute's values, the default first."""
     hard_scalars: tuple[tuple[str, float], ...] = ()
     """The optional scalar inputs, each with a hard value."""
 
@@ -52,7 +53,7 @@ def erf(x: Array) -> Array:
     return np.fromiter(map(math.erf, x.flat), np.float64, x.size).reshape(x.shape)
 
 
-def gelu(x: Array, approximate: str = "none") -> Array:
+def gelu(x: Array, approximate: str) -> Array:
     if approximate == "tanh":
         return np.asarray(0.5 * x * (1 + np.tanh(math.sqrt(2 / math.pi) * x * (1 + 0.044715 * x * x))))
     return np.asarray(0.5 * x * (1 + erf(x / math.sqrt(2))))

@@ -60,6 +60,7 @@ class Permute(Kernel):
     def __init__(self, op: Op) -> None:
         self._op = op
         self.op, self.inputs, self.output, self.attributes = op.name, (op.input,), op.output, op.attributes
+        self.defaults = op.defaults
         self.tunables = {
             "WORKGROUP_SIZE": (64, 128, 256, 512, 1024),
             "VARIANT": ("scalar", "vec4", "vec8", "tiled", "tiled4"),
@@ -67,7 +68,7 @@ class Permute(Kernel):
         }
 
     def _map(self, case: Case) -> IndexMap:
-        return self._op.index_map(case.inputs[self._op.input].shape, case.attrs)
+        return self._op.index_map(case.inputs[self._op.input].shape, self.with_defaults(case.attrs))
 
     def _dims(self, case: Case) -> list[Dim]:
         """The walk over the input in the output's order."""
@@ -76,7 +77,7 @@ class Permute(Kernel):
         return collapse(source[axis] for axis in index_map.order) or [Dim(1, 1)]
 
     def output_shape(self, shapes: Mapping[str, Shape], attrs: Mapping[str, Any]) -> Shape:
-        return self._op.index_map(shapes[self._op.input], attrs).output
+        return self._op.index_map(shapes[self._op.input], self.with_defaults(attrs)).output
 
     def default(self, case: Case) -> Config:
         return {"WORKGROUP_SIZE": 256, "VARIANT": "vec4", "ITEMS": 1}

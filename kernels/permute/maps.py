@@ -1,7 +1,7 @@
 """Each op as an index map: view the input under some shape, then reorder those axes."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from tuner.spec.case import Shape
@@ -19,13 +19,14 @@ class Op:
     name: str
     index_map: Callable[[Shape, Mapping[str, Any]], IndexMap]
     attributes: tuple[str, ...]
+    defaults: Mapping[str, Any] = field(default_factory=dict)
     input: str = "input"
     output: str = "output"
 
 
 def _blocks(shape: Shape, attrs: Mapping[str, Any]) -> tuple[int, bool]:
     """The block size, and whether the mode is DCR."""
-    block, mode = attrs.get("blocksize"), attrs.get("mode", "DCR")
+    block, mode = attrs.get("blocksize"), attrs["mode"]
     if len(shape) != 4:
         raise ValueError(f"the input must have rank 4 (NCHW), not shape {list(shape)}")
     if type(block) is not int or block < 1:
@@ -67,7 +68,7 @@ def transpose(shape: Shape, attrs: Mapping[str, Any]) -> IndexMap:
 
 
 OPS = [
-    Op("DepthToSpace", depth_to_space, ("blocksize", "mode")),
-    Op("SpaceToDepth", space_to_depth, ("blocksize", "mode")),
+    Op("DepthToSpace", depth_to_space, ("blocksize", "mode"), {"mode": "DCR"}),
+    Op("SpaceToDepth", space_to_depth, ("blocksize", "mode"), {"mode": "DCR"}),
     Op("Transpose", transpose, ("perm",), input="data", output="transposed"),
 ]

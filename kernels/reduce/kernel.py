@@ -67,16 +67,17 @@ def _axis(axis: object, rank: int) -> int:
     return axis % rank
 
 
-def _flag(attrs: Mapping[str, Any], name: str, default: int) -> bool:
-    if attrs.get(name, default) not in (0, 1):
+def _flag(attrs: Mapping[str, Any], name: str) -> bool:
+    if attrs[name] not in (0, 1):
         raise ValueError(f"{name} is {attrs[name]!r}; it must be 0 or 1")
-    return bool(attrs.get(name, default))
+    return bool(attrs[name])
 
 
 class Reduce(Kernel):
     inputs: tuple[str, ...] = ("x",)
     output = "y"
     attributes: tuple[str, ...] = ("axes", "keepdims", "noop_with_empty_axes")
+    defaults: Mapping[str, Any] = {"axes": [], "keepdims": 1, "noop_with_empty_axes": 0}
     host_inputs: tuple[str, ...] = ("axes",)
     normalises = False
 
@@ -91,16 +92,17 @@ class Reduce(Kernel):
         }
 
     def axes(self, rank: int, attrs: Mapping[str, Any]) -> Axes:
-        listed = attrs.get("axes", [])
+        attrs = self.with_defaults(attrs)
+        listed = attrs["axes"]
         if not isinstance(listed, list | tuple):
             raise ValueError(f"axes is {listed!r}; it must be a list")
         axes = sorted(_axis(axis, rank) for axis in listed)
         if len(set(axes)) < len(axes):
             raise ValueError(f"axes {listed} names an axis twice")
-        return tuple(axes if _flag(attrs, "noop_with_empty_axes", 0) or axes else range(rank))
+        return tuple(axes if _flag(attrs, "noop_with_empty_axes") or axes else range(rank))
 
     def output_shape(self, shapes: Mapping[str, Shape], attrs: Mapping[str, Any]) -> Shape:
-        axes, keep = self.axes(len(shapes["x"]), attrs), _flag(attrs, "keepdims", 1)
+        axes, keep = self.axes(len(shapes["x"]), attrs), _flag(self.with_defaults(attrs), "keepdims")
         return tuple(1 if a in axes else size for a, size in enumerate(shapes["x"]) if keep or a not in axes)
 
     def _call(self, case: Case) -> tuple[Shape, Axes]:
@@ -209,11 +211,12 @@ class Softmax(Reduce):
     inputs = ("input",)
     output = "output"
     attributes = ("axis",)
+    defaults: Mapping[str, Any] = {"axis": -1}
     host_inputs = ()
     normalises = True
 
     def axes(self, rank: int, attrs: Mapping[str, Any]) -> Axes:
-        return (_axis(attrs.get("axis", -1), rank),)
+        return (_axis(self.with_defaults(attrs)["axis"], rank),)
 
     def output_shape(self, shapes: Mapping[str, Shape], attrs: Mapping[str, Any]) -> Shape:
         self.axes(len(shapes["input"]), attrs)

@@ -1,20 +1,19 @@
 """Other ways to write a case's attributes: a default spelled out or left out, an axis counted from the end.
 
-Kernels do not declare these, so they are tried. One counts if the kernel makes the very same Plan of it.
+The kernel's `defaults` and the usual ways to write axes are tried. One counts if it gives the very same Plan.
 """
 
-import ast
 import itertools
+import json
 import math
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
-from functools import cache
-from pathlib import Path
 from typing import Any
 
 from tuner.errors import TunerError
+from tuner.hashing import canonical_json
 from tuner.kernel.catalog import Catalog, blamed
-from tuner.kernel.source import Source
 from tuner.spec.case import Case
 
 MAX_COMBINATIONS = 64
@@ -40,9 +39,8 @@ def attr_spellings(catalog: Catalog, case: Case) -> dict[str, list[Any]]:
     found = {name: [case.attrs.get(name)] for name in names}
     # An attribute that only the reference reads leaves the Plan alone, whatever it means.
     heeded = [name for name in names if plan_id({**case.attrs, name: _NONSENSE}) != own]
-    literals = _literals(loaded.source, *sorted(loaded.folder.glob("*.py")))
     for name in heeded:
-        for value in _candidates(case, name, literals):
+        for value in _candidates(case, name, loaded.kernel.defaults.get(name)):
             wider = found | {name: [*found[name], value]}
             if value in found[name] or math.prod(map(len, wider.values())) > MAX_COMBINATIONS:
                 continue
@@ -52,33 +50,17 @@ def attr_spellings(catalog: Catalog, case: Case) -> dict[str, list[Any]]:
     return {name: values for name, values in found.items() if len(values) > 1}
 
 
-def _candidates(case: Case, name: str, literals: tuple[object, ...]) -> Iterator[object]:
+def _candidates(case: Case, name: str, default: object) -> Iterator[object]:
     yield None
     rank, value = len(next(iter(case.inputs.values())).shape), case.attrs.get(name)
     axes = list(range(rank))
     if value is None or value == []:
-        yield from ([], axes, axes[::-1], 0, 1, -1, rank - 1, *literals)
+        yield from ([], axes, axes[::-1], 0, 1, -1, rank - 1)
+        # A default that JSON lacks, such as infinity, can only be left out.
+        with suppress(TypeError, ValueError):
+            yield json.loads(canonical_json(default))
     elif rank and isinstance(value, int):
         yield from (value % rank, value % rank - rank)
     elif rank and isinstance(value, list) and all(isinstance(item, int) for item in value):
         axes = sorted(item % rank for item in value)
         yield from (axes, [axis - rank for axis in axes], [])
-
-
-@cache
-def _literals(source: Source, *files: Path) -> tuple[object, ...]:
-    """The numbers and words in a kernel's code, among which are its defaults. `source` keys the cache."""
-    values = []
-    for file in files:
-        try:
-            tree = ast.parse(file.read_bytes())
-        except (OSError, SyntaxError, ValueError):
-            continue
-        values += [node.value for node in ast.walk(tree) if isinstance(node, ast.Constant)]
-    usable = (
-        value
-        for value in values
-        if (isinstance(value, str) and value.isidentifier())
-        or (isinstance(value, int | float) and abs(value) < math.inf)
-    )
-    return tuple({repr(value): value for value in usable}.values())

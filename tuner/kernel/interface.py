@@ -37,10 +37,15 @@ class Kernel(ABC):
     """Inputs that a case may leave out."""
     attributes: tuple[str, ...] | None = ()
     """The attributes that the op knows; None takes any."""
+    defaults: Mapping[str, Any] = {}
+    """The values of attributes that a case leaves out. A bundle accepts them spelled out too."""
     host_inputs: tuple[str, ...] = ()
     """Attributes that may also come as an input with constant values, as `axes` does."""
     bit_exact: bool = False
     """The op only moves data: its reference gets the case's own dtype, and every bit must match."""
+
+    def with_defaults(self, attrs: Mapping[str, Any]) -> dict[str, Any]:
+        return {**self.defaults, **attrs}
 
     @abstractmethod
     def output_shape(self, shapes: Mapping[str, Shape], attrs: Mapping[str, Any]) -> Shape | None:

@@ -48,14 +48,14 @@ class OnePass(Kernel):
         self.op, self.output, self.tunables = op, output, tunables
         self.inputs = tuple(parameter.name for parameter in parameters if parameter not in named)
         self.attributes = tuple(parameter.name for parameter in named)
-        self._defaults = {p.name: p.default for p in named if p.default is not p.empty}
+        self.defaults = {p.name: p.default for p in named if p.default is not p.empty}
         self._templates = Templates(inspect.currentframe().f_back.f_code.co_filename)  # type: ignore[union-attr]
         self._shader, self._dispatch, self._reference = shader, dispatch, reference
         self._tolerance, self._legal = tolerance, legal
 
     def output_shape(self, shapes: Mapping[str, Shape], attrs: Mapping[str, Any]) -> None:
         for name in self.attributes or ():
-            value = attrs.get(name, self._defaults.get(name))
+            value = self.with_defaults(attrs).get(name)
             if value is None:
                 raise ValueError(f"the attribute {name} is missing")
             # An attribute is pasted into the shader, where text could be code.
@@ -73,7 +73,7 @@ class OnePass(Kernel):
             self._shader,
             T="f16" if case.dtype == "float16" else "f32",
             shapes={name: tensor.shape for name, tensor in case.tensors.items()},
-            attrs={**self._defaults, **case.attrs},
+            attrs=self.with_defaults(case.attrs),
             count=case.output.count,
             **config,
         )
