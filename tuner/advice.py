@@ -10,10 +10,11 @@ from tuner.kernel.plan import Plan
 from tuner.kernel.space import Space, config_key
 from tuner.spec.case import Case, Config
 from tuner.store.failures import failed_plans
-from tuner.store.query import Query, Standing
+from tuner.store.query import Query
 from tuner.store.records import Verdict, study_id
 from tuner.store.results import Source
 from tuner.store.standings import PROFILES
+from tuner.store.winners import Standing
 
 # Another dtype counts as much as a size that is off by this factor, on a log scale.
 _OTHER_DTYPE = math.log(16)

@@ -1,6 +1,12 @@
-"""Times and ages as people read them, for the terminal and the pages."""
+"""Times, ages and warnings as people read them, for the terminal and the pages."""
+
+from __future__ import annotations
 
 from datetime import UTC, datetime
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from tuner.store.results import Result
 
 
 def duration(time_us: float | None) -> str:
@@ -27,3 +33,24 @@ def age(moment: datetime | None) -> str:
         if seconds >= size:
             return f"{seconds // size} {unit}"
     return f"{seconds} s"
+
+
+def marks(result: Result) -> dict[str, str]:
+    """What a reader must know before trusting a result: a sentence for each short name."""
+    found = {}
+    if result.source != "measured":
+        basis = f" ({result.basis})" if result.basis else ""
+        return {"guess": f"guess, not verified: {result.source.replace('_', ' ')}{basis}"}
+    if result.stale:
+        found["stale"] = f"stale: {' and '.join(result.changed)} changed"
+    if result.regression:
+        found["regressed"] = f"regressed: {result.regression}"
+    if not result.settled:
+        found["unsettled"] = "unsettled: the card was asleep, throttled or shared"
+    if not result.complete:
+        found["partial"] = "search cut short"
+    if result.protocol != "warm":
+        found["host-timed"] = "timed on the host"
+    if result.limits == "adapter":
+        found["non-portable"] = "beyond portable limits"
+    return found

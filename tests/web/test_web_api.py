@@ -80,14 +80,14 @@ def test_records_are_whole_and_print_alike_either_way(fleet_file, monkeypatch, c
         assert (
             query.winners(query.snapshot().of_op(None), list(query.snapshot().classes), "portable") == results
         )
-    results.append(replace(results[0], regression="12 µs \x9b"))
+    results += [replace(results[0], regression="12 µs \x9b"), replace(results[0], adapter="\udcff")]
     output.show_records(results)
     printed = capsys.readouterr().out
     assert printed.isascii() and json.loads(printed) == as_json(results)
 
 
 def test_the_cache_is_bounded_by_its_rows(fleet_file, monkeypatch):
-    monkeypatch.setattr(query_module, "MAX_CACHE_WEIGHT", 200)
+    monkeypatch.setattr("tuner.store.cache.MAX_WEIGHT", 200)
     with Tuner(fleet_file) as tuner:
         first = tuner.query().best()[0]
         assert tuner.query().best()[0] is first

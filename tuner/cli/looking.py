@@ -21,7 +21,7 @@ from tuner.cli.app import (
     attributes,
     open_tuner,
 )
-from tuner.cli.output import say, show_json, show_table
+from tuner.cli.output import say, show_json, show_records, show_table
 from tuner.cli.results import remarks, show_results
 from tuner.errors import UsageError
 from tuner.spec.case import Shape, config_text
@@ -90,7 +90,7 @@ def best(
                 )
             )
     if as_json:
-        return show_json([result.to_json() for result in results])
+        return show_records(results)
     show_results(results)
 
 

@@ -1,10 +1,18 @@
 """Plain text and JSON. Rich's tables take a second for a few thousand rows, which `best` can have."""
 
+from __future__ import annotations
+
 import json
 import re
 import sys
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING, TypeVar
 
+if TYPE_CHECKING:
+    from tuner.store.results import Record
+
+T = TypeVar("T")
 # Names and messages come from specs, drivers and compilers, and must not steer the terminal.
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _ITEMS_A_WRITE = 50
@@ -27,18 +35,21 @@ def show_json(value: object) -> None:
         print(json.dumps(value))
 
 
-def show_records(records: Sequence[object]) -> None:
-    """As `show_json` of their `to_json`, ten times as fast. Only for rows whose text a database has held."""
+def show_records(records: Sequence[Record]) -> None:
+    """As `show_json` of their `to_json`, ten times as fast."""
     import orjson
 
-    def encode(record: object) -> str:
-        text = orjson.dumps(record).decode()
-        return text if text.isascii() else json.dumps(json.loads(text))
+    def encode(record: Record) -> str:
+        # orjson escapes nothing beyond ASCII, and refuses the lone surrogates that an argument can have.
+        with suppress(orjson.JSONEncodeError):
+            if (text := orjson.dumps(record)).isascii():
+                return text.decode()
+        return json.dumps(record.to_json())
 
     _show_list(records, encode)
 
 
-def _show_list(items: Sequence[object], encode: Callable[[object], str]) -> None:
+def _show_list(items: Sequence[T], encode: Callable[[T], str]) -> None:
     for start in range(0, len(items), _ITEMS_A_WRITE):
         lines = ",\n".join(map(encode, items[start : start + _ITEMS_A_WRITE]))
         sys.stdout.write((",\n" if start else "[\n") + lines)

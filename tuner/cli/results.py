@@ -6,9 +6,8 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from tuner.cli.output import show, show_table
-from tuner.service.web.marks import marks
 from tuner.spec.case import config_text
-from tuner.wording import age, duration, factor, interval
+from tuner.wording import age, duration, factor, interval, marks
 
 if TYPE_CHECKING:
     from tuner.store.results import Result

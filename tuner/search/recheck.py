@@ -8,7 +8,7 @@ from tuner.search import finals
 from tuner.search.bench import Candidate
 from tuner.search.stats import slower_than_history
 from tuner.search.study import Study
-from tuner.store.query import changes
+from tuner.store.history import changes
 from tuner.store.records import Event, Winner
 
 # Runs on one GPU differ by a percent or two. A CPU shares its cores with everything else.

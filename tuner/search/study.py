@@ -20,10 +20,11 @@ from tuner.search.screening import Field, search, time_briefly
 from tuner.search.stopwatch import Canary
 from tuner.spec.case import Config, Entry, config_text
 from tuner.store.ledger import NEVER, Ledger
-from tuner.store.query import Query, Standing
+from tuner.store.query import Query
 from tuner.store.records import EventKind, Run, Winner
 from tuner.store.results import StudyResult
 from tuner.store.snapshot import Listing
+from tuner.store.winners import Standing
 
 # The rest of a budget is for the finals.
 SEARCH_SHARE = 0.7

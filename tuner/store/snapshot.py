@@ -111,10 +111,10 @@ def read_snapshot(connection: Connection) -> Snapshot:
 
     age = first_seen(connection)
     columns = db.environments.c["id", "class_id", "driver", "wgpu_version", "features", "limits"]
-    environments = [Environment(*row) for row in connection.execute(select(columns)) if row.id in age]
+    environments = [Environment(*row) for row in connection.execute(select(*columns)) if row.id in age]
     environments.sort(key=lambda environment: age[environment.id])
     kinds = db.classes.c["vendor_id", "device_id", "name", "backend", "os", "software"]
-    classes = [AdapterClass(*row) for row in connection.execute(select(kinds).order_by(*kinds))]
+    classes = [AdapterClass(*row) for row in connection.execute(select(*kinds).order_by(*kinds))]
     return Snapshot(
         dict(sorted(listings.items())),
         {kind.id: kind for kind in sorted(classes, key=lambda kind: (kind.software, str(kind), kind.id))},

@@ -9,11 +9,10 @@ from pygments import highlight
 from pygments.formatters import HtmlFormatter
 from pygments.lexers.wgsl import WgslLexer
 
-from tuner.service.web.marks import marks
 from tuner.service.web.plots import card_name
 from tuner.spec.case import config_text
 from tuner.version import VERSION
-from tuner.wording import duration, factor, interval
+from tuner.wording import duration, factor, interval, marks
 
 # Colouring is slow, and an unrolled shader can be very long.
 MAX_COLOURED_CHARACTERS = 20_000

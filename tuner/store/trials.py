@@ -1,0 +1,83 @@
+"""Reads a study's trials: each config's latest verdict, and its latest time for that Plan and environment."""
+
+from collections import Counter
+
+from sqlalchemy import Connection, Text, bindparam, cast, select
+
+from tuner.store import schema as db
+from tuner.store.records import study_id
+from tuner.store.results import Trial
+from tuner.store.rows import built, parsed
+
+_IN_STUDY = db.trials.c.study_id == bindparam("study")
+_newer = db.verdicts.alias()
+_LATEST_VERDICT = (
+    select(_newer.c.id)
+    .where(_newer.c.trial_id == db.trials.c.id)
+    .order_by(_newer.c.at.desc(), _newer.c.id.desc())
+    .limit(1)
+    .scalar_subquery()
+)
+_VERDICTS = (
+    select(
+        *db.verdicts.c["trial_id", "plan_id", "environment_id", "status", "max_abs_error", "depth", "at"],
+        db.environments.c.driver,
+        *(
+            cast(column, Text)
+            for column in (db.trials.c.config, db.verdicts.c.tolerance, db.verdicts.c.detail)
+        ),
+    )
+    .join_from(db.trials, db.verdicts, db.verdicts.c.id == _LATEST_VERDICT)
+    .join(db.environments)
+    .where(_IN_STUDY)
+    .order_by(db.verdicts.c.at, db.verdicts.c.id)
+)
+_TIMINGS = (
+    select(
+        *db.measurements.c["trial_id", "plan_id", "environment_id"],
+        *db.measurements.c["time_us", "low_us", "high_us", "discarded", "settled"],
+    )
+    .join(db.trials)
+    .where(_IN_STUDY)
+    .order_by(db.measurements.c.at)
+)
+
+
+_ADAPTER = select(db.classes.c.name).where(db.classes.c.id == bindparam("kind"))
+
+
+def read_trials(connection: Connection, case_id: str, class_id: str) -> list[Trial]:
+    study = {"study": study_id(case_id, class_id)}
+    verdicts, timings = (connection.execute(query, study).all() for query in (_VERDICTS, _TIMINGS))
+    adapter = connection.scalar(_ADAPTER, {"kind": class_id})
+    counts = Counter([row[0] for row in timings])
+    latest = {row[:3]: row[3:] for row in timings}
+    values = parsed(text for row in verdicts for text in row[-3:])
+    trials = []
+    for row, config, tolerance, detail in zip(verdicts, values[::3], values[1::3], values[2::3], strict=True):
+        trial_id, plan_id, _, status, max_abs_error, depth, at, driver, *_ = row
+        time_us, low_us, high_us, discarded, settled = latest.get(row[:3], (None, None, None, 0, None))
+        trials.append(
+            built(
+                Trial,
+                {
+                    "adapter": adapter,
+                    "config": config,
+                    "status": status,
+                    "time_us": time_us,
+                    "interval_us": None if time_us is None else (low_us, high_us),
+                    "max_abs_error": max_abs_error,
+                    "checked": depth,
+                    "tolerance": tolerance,
+                    "detail": detail,
+                    "discarded": discarded,
+                    "settled": settled,
+                    "measurements": counts[trial_id],
+                    "driver": driver,
+                    "measured_at": at,
+                    "plan_id": plan_id,
+                    "class_id": class_id,
+                },
+            )
+        )
+    return sorted(trials, key=lambda trial: (trial.status != "ok", trial.time_us or float("inf")))

@@ -1,0 +1,134 @@
+"""Reads the standing winners, and makes results of them."""
+
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from sqlalchemy import ColumnElement, Connection, Text, cast, func, select
+
+from tuner.device.adapter import Profile
+from tuner.store import schema as db
+from tuner.store.records import Winner
+from tuner.store.results import Result
+from tuner.store.rows import MAX_PARAMETERS, built, parsed
+from tuner.store.snapshot import Listing, Snapshot
+
+_STANDINGS = select(
+    *db.standings.c["class_id", "limits", "case_id", "environment_id", "at", "trials", "regression"],
+    cast(db.standings.c.winner, Text),
+)
+
+
+@dataclass(frozen=True)
+class Standing:
+    class_id: str
+    limits: Profile
+    case_id: str
+    environment_id: str
+    at: datetime
+    trials: int
+    regression: str | None
+    winner: Winner
+
+
+def _within(limits: Profile) -> ColumnElement[bool]:
+    return db.standings.c.limits.in_(sorted({limits, "portable"}))
+
+
+def read_standings(
+    connection: Connection,
+    class_ids: Collection[str] | None,
+    case_ids: Collection[str] | None,
+    limits: Profile,
+) -> list[Standing]:
+    table = db.standings.c
+    query = _STANDINGS.where(_within(limits))
+    if class_ids is not None:
+        query = query.where(table.class_id.in_(class_ids))
+    if case_ids is not None and len(case_ids) < MAX_PARAMETERS:
+        query = query.where(table.case_id.in_(case_ids))
+    found: dict[tuple[str, str], Standing] = {}
+    rows: Sequence[Any] = connection.execute(query).all()
+    for row, winner in zip(rows, parsed(row[-1] for row in rows), strict=True):
+        class_id, profile, case_id, environment_id, at, trials, regression, _ = row
+        key = class_id, case_id
+        if (case_ids is None or case_id in case_ids) and (profile == limits or key not in found):
+            found[key] = built(
+                Standing,
+                {
+                    "class_id": class_id,
+                    "limits": profile,
+                    "case_id": case_id,
+                    "environment_id": environment_id,
+                    "at": at,
+                    "trials": trials,
+                    "regression": regression,
+                    "winner": built(Winner, winner),
+                },
+            )
+    return list(found.values())
+
+
+def count_winners(connection: Connection, class_ids: Collection[str], limits: Profile) -> Counter[str]:
+    table = db.standings.c
+    query = select(table.case_id, func.count(table.class_id.distinct())).group_by(table.case_id)
+    query = query.where(_within(limits), table.class_id.in_(class_ids))
+    return Counter(dict(connection.execute(query).all()))
+
+
+def read_regressed(connection: Connection, limits: Profile) -> set[tuple[str, str]]:
+    table, own = db.standings.c, db.standings.alias().c
+    has_own = select(own.limits).filter_by(class_id=table.class_id, limits=limits, case_id=table.case_id)
+    query = select(table.case_id, table.class_id).where(
+        table.regression.is_not(None), (table.limits == limits) | (_within(limits) & ~has_own.exists())
+    )
+    return {(case_id, class_id) for case_id, class_id in connection.execute(query)}
+
+
+def result_of(snapshot: Snapshot, listing: Listing, row: Standing, source: str | None) -> Result:
+    """`source` is the kernel's fingerprint now. Without its folder, nothing shows that it changed."""
+    winner, kind = row.winner, snapshot.classes[row.class_id]
+    environment, newest = snapshot.environments[row.environment_id], snapshot.newest[row.class_id]
+    changed = [] if source in (None, winner.kernel_source) else ["kernel"]
+    if environment.driver != newest.driver:
+        changed.append("driver")
+    if environment.wgpu_version != newest.wgpu_version:
+        changed.append("wgpu")
+    return built(
+        Result,
+        {
+            "op": listing.op,
+            "case": listing.name,
+            "adapter": kind.name,
+            "config": winner.config,
+            "source": "measured",
+            "limits": row.limits,
+            "case_id": row.case_id,
+            "class_id": row.class_id,
+            "backend": kind.backend,
+            "basis": None,
+            "time_us": winner.time_us,
+            "interval_us": (winner.low_us, winner.high_us),
+            "floor_us": winner.floor_us,
+            "default_us": winner.default_us,
+            "verified": True,
+            "max_abs_error": winner.max_abs_error,
+            "metrics": [
+                {"type": m.type, "name": m.name, "value": m.rate(winner.time_us), "unit": m.unit}
+                for m in listing.metrics
+            ],
+            "ties": winner.ties,
+            "settled": winner.settled,
+            "complete": winner.complete,
+            "stale": bool(changed),
+            "changed": changed,
+            "regression": row.regression,
+            "protocol": winner.protocol.partition("/")[0],
+            "driver": environment.driver,
+            "measured_at": row.at,
+            "trials": row.trials,
+            "plan_id": winner.plan_id,
+        },
+    )
