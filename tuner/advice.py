@@ -10,6 +10,7 @@ from tuner.kernel.plan import Plan
 from tuner.kernel.space import Space, config_key
 from tuner.spec.case import Case, Config
 from tuner.store.failures import failed_plans
+from tuner.store.outcomes import safest_first
 from tuner.store.query import Query
 from tuner.store.records import Verdict, study_id
 from tuner.store.results import Source
@@ -166,22 +167,20 @@ class Adviser:
         """The configs that are good on all these classes, by their worst slowdown against a class's best."""
 
         def rank() -> list[tuple[Config, float]]:
-            configs: dict[str, Config] = {}
-            slowdowns = []
-            for class_id in class_ids:
-                trials = [
-                    t for t in self._query.study_trials(case_id, class_id) if t.status == "ok" and t.time_us
-                ]
-                # Times are never compared across environments.
-                driver = max(trials, key=lambda trial: trial.measured_at).driver if trials else None
-                times = {config_key(t.config): t.time_us for t in trials if t.driver == driver and t.time_us}
-                configs |= {config_key(trial.config): trial.config for trial in trials}
-                slowdowns.append({key: time_us / min(times.values()) for key, time_us in times.items()})
-            worst = {key: max(one.get(key, math.inf) for one in slowdowns) for key in configs}
-            return [
-                (configs[key], worst[key])
-                for key in sorted(worst, key=lambda k: (worst[k], k))
-                if worst[key] < math.inf
-            ]
+            studies = self._query.outcomes(case_id, class_ids).values()
+            good = [[one for one in study if one.status == "ok" and one.time_us] for study in studies]
+            configs = {one.config_json: one.config for study in good for one in study}
+            keys = {text: config_key(config) for text, config in configs.items()}
+            by_key = {keys[text]: config for text, config in configs.items()}
+            # Times are never compared across environments.
+            ranked = safest_first(
+                {
+                    keys[one.config_json]: one.time_us
+                    for one in study
+                    if one.time_us and one.driver == study[-1].driver
+                }
+                for study in good
+            )
+            return [(by_key[one.key], one.worst) for one in ranked if one.studies == len(studies)]
 
         return self._query.cached(("safest", case_id, *class_ids), rank)

@@ -74,7 +74,7 @@ def test_records_are_whole_and_print_alike_either_way(fleet_file, monkeypatch, c
     with Tuner(fleet_file) as tuner:
         query, results = tuner.query(), tuner.best()
         standing = query.standings(None, None, "portable")[0]
-        for record in (results[0], tuner.trials(CASE)[0], standing, standing.winner):
+        for record in (results[0], tuner.trials(CASE)[0], standing.winner):
             assert list(vars(record).items()) == list(vars(replace(record)).items())
         monkeypatch.setattr(query_module, "BATCH_ROWS", 30)
         assert (

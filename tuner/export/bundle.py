@@ -63,7 +63,8 @@ def bundle_files(
         if (named := Target(*names_in(adapter))).vendor:
             targets[content_id(vars(named))] = named
 
-    gatherer = _Gatherer(query, catalog, targets, limits, notify)
+    winning = query.plans({str(winner.plan_id) for one in wanted.values() for winner in one.winners})
+    gatherer = _Gatherer(query, catalog, targets, limits, notify, winning)
     ops: dict[str, list[CaseEntry]] = defaultdict(list)
     for one in sorted(wanted.values(), key=lambda one: (one.case.op, min(one.names), one.case.id)):
         if entries := gatherer.entries(one):
@@ -124,13 +125,12 @@ class _Gatherer:
     targets: dict[str, AdapterClass | Target]
     limits: Profile
     notify: Callable[[str], None]
-    plans: dict[str, Plan] = field(default_factory=dict)
-    """Those that the entries so far refer to."""
+    plans: dict[str, Plan]
+    """The winners', and those that the entries so far add."""
 
     def entries(self, one: _Wanted) -> list[CaseEntry]:
         """One for each of the case's names, or none if nothing can run it."""
         case, label = one.case, f"{one.case.op}/{min(one.names)}"
-        self.plans.update(self.query.plans([str(winner.plan_id) for winner in one.winners]))
         choices = [*map(_measured, one.winners), *(self._guesses(one) if one.in_spec else ())]
         if found := fallback(self.query, case, one.winners, one.loaded):
             self.plans[found[1].id] = found[1]

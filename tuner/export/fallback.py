@@ -1,7 +1,6 @@
 """The Plan for a device that nobody tuned: portable, and with no optional feature but its dtype's."""
 
 import math
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from tuner.advice import Adviser, Target
@@ -9,9 +8,10 @@ from tuner.export.manifest import Choice
 from tuner.kernel.catalog import Loaded
 from tuner.kernel.plan import Capabilities, Plan
 from tuner.kernel.space import Space
-from tuner.spec.case import Case
+from tuner.spec.case import Case, Config
+from tuner.store.outcomes import Outcome, safest_first
 from tuner.store.query import Query
-from tuner.store.results import Result, Trial
+from tuner.store.results import Result
 
 
 def fallback(
@@ -21,69 +21,56 @@ def fallback(
     plain = Capabilities(frozenset({"shader-f16"} if case.dtype == "float16" else ()))
     space = loaded and Space(loaded, case, plain)
     classes = query.snapshot().classes
-    studies = {str(w.class_id): query.study_trials(case.id, str(w.class_id)) for w in winners}
-    every = [trial for trials in studies.values() for trial in trials]
+    studies = query.outcomes(case.id, list(dict.fromkeys(str(winner.class_id) for winner in winners)))
     # A Plan that failed on one adapter is no fallback for the others.
-    failed = {trial.plan_id for trial in every if trial.status not in ("ok", "too_slow")}
-    checked = _checked([trial for trial in every if trial.plan_id not in failed])
+    failed = {
+        one.plan_id for study in studies.values() for one in study if one.status not in ("ok", "too_slow")
+    }
+    good = {key: _good(study) for key, study in studies.items()}
+    checked = {one.plan_id for study in good.values() for one in study if one.checked != "data"} - failed
 
-    def usable(plan_ids: Sequence[str]) -> Iterator[Plan]:
-        for plan_id in plan_ids:
-            # With the kernel at hand, the Plan of an earlier version of it does not count.
-            plan = space.plan(checked[plan_id][0].config) if space else query.plans([plan_id])[plan_id]
-            if plan and plan.id == plan_id and not plain.lacks(plan.features, plan.limits):
-                yield plan
+    def passes(plan_id: str) -> Iterator[tuple[str, Config]]:
+        """The class and the config of each time that it passed the hard inputs."""
+        for key, study in good.items():
+            yield from (
+                (key, one.config) for one in study if one.plan_id == plan_id and one.checked != "data"
+            )
+
+    def usable(plan_id: str) -> Plan | None:
+        # With the kernel at hand, the Plan of an earlier version of it does not count.
+        plan = space.plan(next(passes(plan_id))[1]) if space else query.plans([plan_id])[plan_id]
+        return plan if plan and plan.id == plan_id and not plain.lacks(plan.features, plan.limits) else None
 
     def choice(plan: Plan, **reason: object) -> tuple[Choice, Plan]:
-        trials = checked.get(plan.id, [])
+        passed = list(passes(plan.id))
         stale = not space and any("kernel" in winner.changed for winner in winners)
         fields = {
             "adapter": None,
-            "config": trials and trials[0].config,
+            "config": passed and passed[0][1],
             "plan": plan.id,
-            "checked_on": sorted({trial.class_id for trial in trials}),
+            "checked_on": sorted({key for key, _ in passed}),
             "stale": stale,
             "changed": ["kernel"] * stale,
         }
         return Choice.model_validate(fields | reason), plan
 
     # What is fast on a CPU says nothing about a GPU.
-    hardware = {w.class_id: w.driver for w in winners if not classes[str(w.class_id)].software}
-    slowdowns = _slowdowns(
-        [[t for t in studies[str(key)] if t.driver == driver] for key, driver in hardware.items()]
-    )
-    ranked = sorted(
-        slowdowns.keys() & checked.keys(), key=lambda key: (-len(slowdowns[key]), max(slowdowns[key]), key)
-    )
-    for plan in usable(ranked):
-        factors = slowdowns[plan.id]
-        basis = f"at most {max(factors):.2f}x the best on {len(factors)} hardware adapter(s)"
-        return choice(plan, source="all_hardware", basis=basis)
+    hardware = {str(w.class_id): w.driver for w in winners if not classes[str(w.class_id)].software}
+    for plan_id, count, worst in safest_first(
+        {one.plan_id: one.time_us for one in good[key] if one.time_us and one.driver == driver}
+        for key, driver in hardware.items()
+    ):
+        if plan_id in checked and (plan := usable(plan_id)):
+            basis = f"at most {worst:.2f}x the best on {count} hardware adapter(s)"
+            return choice(plan, source="all_hardware", basis=basis)
     for guess in Adviser(query).guesses(space, Target(), "portable") if space else ():
         if guess.plan.id not in failed:
             return choice(guess.plan, source=guess.source, basis=guess.basis, config=guess.config)
-    for plan in usable(sorted(checked)):
+    for plan in filter(None, map(usable, sorted(checked))):
         return choice(plan, source="unranked")
     return None
 
 
-def _checked(trials: Sequence[Trial]) -> dict[str, list[Trial]]:
-    """By Plan id, the trials that passed the hard inputs."""
-    found = defaultdict(list)
-    for trial in trials:
-        if trial.status == "ok" and trial.checked != "data":
-            found[trial.plan_id].append(trial)
-    return dict(found)
-
-
-def _slowdowns(studies: Sequence[Sequence[Trial]]) -> dict[str, list[float]]:
-    """By Plan id, its time over the best in each study that timed it."""
-    found = defaultdict(list)
-    for trials in studies:
-        times_us = {
-            trial.plan_id: trial.time_us for trial in trials if trial.status == "ok" and trial.time_us
-        }
-        best_us = min(times_us.values(), default=math.inf)
-        for plan_id, time_us in times_us.items():
-            found[plan_id].append(time_us / best_us)
-    return dict(found)
+def _good(study: Sequence[Outcome]) -> list[Outcome]:
+    """Fastest first."""
+    return sorted((one for one in study if one.status == "ok"), key=lambda one: one.time_us or math.inf)

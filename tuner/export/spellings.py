@@ -28,10 +28,10 @@ def attr_spellings(catalog: Catalog, case: Case) -> dict[str, list[Any]]:
     def plan_id(attrs: Mapping[str, Any]) -> str | None:
         given = {name: value for name, value in attrs.items() if value is not None}
         try:
+            other = catalog.checked(replace(case, attrs=given))
             with blamed(loaded.folder):
-                other = catalog.checked(replace(case, attrs=given))
                 return loaded.kernel.plan(other, loaded.kernel.default(other)).id
-        except TunerError:
+        except (TunerError, ValueError):
             return None
 
     if not names or (own := plan_id(case.attrs)) is None:

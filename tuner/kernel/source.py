@@ -2,9 +2,9 @@
 
 import ast
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path
 
 from tuner import paths
@@ -25,35 +25,57 @@ class Source:
     """Changes with the Python code, but not with its comments, docstrings, layout or `tunables`."""
     whole: str
     """Changes with the shaders too."""
+    files: str
+    """Changes with any byte. While it holds, so do the others, which take much longer to work out."""
 
     @property
     def built_in(self) -> bool:
         return self.location.startswith(_BUILT_IN)
 
 
+@dataclass(frozen=True)
+class Files:
+    """A kernel folder's Python files and shaders, by their paths within it."""
+
+    location: str
+    contents: Mapping[str, bytes]
+
+    @cached_property
+    def id(self) -> str:
+        return content_id({name: hashlib.sha256(data).hexdigest() for name, data in self.contents.items()})
+
+    @cached_property
+    def source(self) -> Source:
+        python = {name: _code_id(data) for name, data in self.contents.items() if name.endswith(".py")}
+        shaders = {
+            name: content_id(data.decode("utf-8-sig", "replace").splitlines())
+            for name, data in self.contents.items()
+            if name not in python
+        }
+        return Source(self.location, content_id(python), content_id([python, shaders]), self.id)
+
+
 def location_of(folder: Path) -> str:
     return _BUILT_IN + folder.name if folder.parent == paths.KERNELS else str(folder)
 
 
-def read_source(location: str) -> Source | None:
+def read_files(location: str) -> Files | None:
     """None where this machine does not have the folder."""
     folder = (
         paths.KERNELS / location.removeprefix(_BUILT_IN) if location.startswith(_BUILT_IN) else Path(location)
     )
     try:
-        if not (folder / ENTRY_FILE).is_file():
-            return None
-        python = {name: _code_id(data) for name, data in _files(folder, (".py",))}
-        shaders = {
-            name: content_id(data.decode("utf-8-sig", "replace").splitlines())
-            for name, data in _files(folder, TEMPLATE_SUFFIXES)
-        }
+        return Files(location, dict(_files(folder))) if (folder / ENTRY_FILE).is_file() else None
     except OSError:
         return None
-    return Source(location, content_id(python), content_id([python, shaders]))
 
 
-def _files(folder: Path, suffixes: tuple[str, ...], prefix: str = "") -> Iterator[tuple[str, bytes]]:
+def read_source(location: str) -> Source | None:
+    files = read_files(location)
+    return files.source if files else None
+
+
+def _files(folder: Path, prefix: str = "") -> Iterator[tuple[str, bytes]]:
     for path in folder.iterdir():
         if path.is_dir():
             if not (
@@ -61,8 +83,8 @@ def _files(folder: Path, suffixes: tuple[str, ...], prefix: str = "") -> Iterato
                 or path.is_symlink()
                 or any((path / mark).exists() for mark in _FOREIGN)
             ):
-                yield from _files(path, suffixes, f"{prefix}{path.name}/")
-        elif path.suffix in suffixes and not path.name.startswith("."):
+                yield from _files(path, f"{prefix}{path.name}/")
+        elif path.suffix in (".py", *TEMPLATE_SUFFIXES) and not path.name.startswith("."):
             yield prefix + path.name, path.read_bytes()
 
 

@@ -5,11 +5,12 @@ import time
 from collections.abc import Callable, Hashable, Sized
 from typing import Any, TypeVar
 
-from tuner.kernel.source import read_source
+from tuner.kernel.source import Files, read_files
 from tuner.store.database import Database
+from tuner.store.records import Winner
 
 T = TypeVar("T")
-# How long a kernel folder's fingerprint is trusted before its files are read again.
+# How long a kernel folder's files are trusted before they are read again.
 SOURCE_CACHE_S = 1.0
 # The cache starts again past this weight: about one for each kB that it holds.
 MAX_WEIGHT = 100_000
@@ -27,8 +28,8 @@ class Cache:
         self._answers: dict[Hashable, Any] = {}
         self._weight = 0
         self._thread = threading.local()
-        self._sources: dict[str, str | None] = {}
-        self._sources_at = time.monotonic()
+        self._folders: dict[str, Files | None] = {}
+        self._folders_at = time.monotonic()
 
     def get(self, key: Hashable, answer: Callable[[], T]) -> T:
         """The answers that `answer` itself asks for do not ask the database for its revision again."""
@@ -49,19 +50,27 @@ class Cache:
     def catch_up(self) -> None:
         """Follows a read of rows too, so that the next snapshot knows all that they refer to."""
         revision = self._database.revision()
-        if revision != self._revision or self._kernels_changed() or self._weight > MAX_WEIGHT:
+        if self._files_changed() or revision != self._revision or self._weight > MAX_WEIGHT:
             self._answers, self._revision, self._weight = {}, revision, 0
 
-    def source(self, location: str) -> str | None:
-        """A kernel folder's fingerprint, or None where this machine lacks the folder."""
-        sources = self._sources
-        if location not in sources:
-            source = read_source(location)
-            sources[location] = source.whole if source else None
-        return sources[location]
-
-    def _kernels_changed(self) -> bool:
-        if time.monotonic() - self._sources_at < SOURCE_CACHE_S:
+    def kernel_changed(self, winner: Winner) -> bool:
+        """Where this machine lacks the kernel's folder, nothing shows that it changed."""
+        files = self._files(winner.kernel_location)
+        if files is None or files.id == winner.kernel_files:
             return False
-        before, self._sources, self._sources_at = dict(self._sources), {}, time.monotonic()
-        return before != {location: self.source(location) for location in before}
+        return files.source.whole != winner.kernel_source
+
+    def _files(self, location: str) -> Files | None:
+        folders = self._folders
+        if location not in folders:
+            folders[location] = read_files(location)
+        return folders[location]
+
+    def _files_changed(self) -> bool:
+        if time.monotonic() - self._folders_at < SOURCE_CACHE_S:
+            return False
+        before, self._folders_at = dict(self._folders), time.monotonic()
+        if all(files == read_files(location) for location, files in before.items()):
+            return False
+        self._folders = {}
+        return True

@@ -13,6 +13,7 @@ from tuner.store import schema as db
 from tuner.store.cache import Cache
 from tuner.store.database import Database
 from tuner.store.history import history_of
+from tuner.store.outcomes import Outcome, read_outcomes
 from tuner.store.records import Event, study_id
 from tuner.store.results import HistoryPoint, Result, Trial
 from tuner.store.rows import MAX_PARAMETERS, batches, collector_paused
@@ -106,7 +107,7 @@ class Query:
         return self._read(("regressed", limits), lambda connection: read_regressed(connection, limits))
 
     def result(self, snapshot: Snapshot, listing: Listing, row: Standing) -> Result:
-        return result_of(snapshot, listing, row, self._cache.source(row.winner.kernel_location))
+        return result_of(snapshot, listing, row, self._cache.kernel_changed(row.winner))
 
     def plans(self, plan_ids: Collection[str]) -> dict[str, Plan]:
         contents = self._by_id(db.plans.c.content, plan_ids)
@@ -157,6 +158,10 @@ class Query:
     def study_trials(self, case_id: str, class_id: str) -> list[Trial]:
         """Good trials first, fastest first."""
         return self.database.read(lambda connection: read_trials(connection, case_id, class_id))
+
+    def outcomes(self, case_id: str, class_ids: Sequence[str]) -> dict[str, list[Outcome]]:
+        """By class id: enough of `study_trials` to rank configs, oldest verdict first."""
+        return self.database.read(lambda connection: read_outcomes(connection, case_id, class_ids))
 
     def events(self, case_id: str, class_id: str) -> list[Event]:
         return self.database.read(lambda connection: read_events(connection, study_id(case_id, class_id)))

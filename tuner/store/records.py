@@ -107,6 +107,8 @@ class Winner:
     check_id: str
     kernel_location: str
     kernel_source: str
+    kernel_files: str | None = None
+    """The hash of the files that gave `kernel_source`. While they are the same, nobody need parse them."""
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
+import orjson
+
 T = TypeVar("T")
 # SQLite allows 32,766 in a statement.
 MAX_PARAMETERS = 10_000
@@ -23,8 +25,12 @@ def parsed(texts: Iterable[str | None]) -> list[Any]:
 
     Call it within `Database.read`, which reports a damaged value.
     """
-    values: list[Any] = json.loads(f"[{','.join([text or 'null' for text in texts])}]")
-    return values
+    array = f"[{','.join([text or 'null' for text in texts])}]"
+    try:
+        return list(orjson.loads(array))
+    except orjson.JSONDecodeError:
+        # `json` wrote them, and it also takes NaN and the lone surrogates of a path or a driver's message.
+        return list(json.loads(array))
 
 
 @contextmanager

@@ -39,7 +39,8 @@ class UtcTime(TypeDecorator[datetime]):
         return value and value.astimezone(UTC).replace(tzinfo=None)
 
     def process_result_value(self, value: datetime | None, dialect: Dialect) -> datetime | None:
-        return value and value.replace(tzinfo=UTC)
+        # Several times as fast as `replace`.
+        return value and datetime.combine(value, value.time(), UTC)
 
 
 def storable(text: str) -> str:

@@ -1,6 +1,8 @@
 """Reads a study's trials: each config's latest verdict, and its latest time for that Plan and environment."""
 
 from collections import Counter
+from collections.abc import Sequence
+from typing import Any
 
 from sqlalchemy import Connection, Text, bindparam, cast, select
 
@@ -9,7 +11,7 @@ from tuner.store.records import study_id
 from tuner.store.results import Trial
 from tuner.store.rows import built, parsed
 
-_IN_STUDY = db.trials.c.study_id == bindparam("study")
+IN_STUDY = db.trials.c.study_id == bindparam("study")
 _newer = db.verdicts.alias()
 _LATEST_VERDICT = (
     select(_newer.c.id)
@@ -18,6 +20,7 @@ _LATEST_VERDICT = (
     .limit(1)
     .scalar_subquery()
 )
+JUDGED = db.trials.join(db.verdicts, db.verdicts.c.id == _LATEST_VERDICT).join(db.environments)
 _VERDICTS = (
     select(
         *db.verdicts.c["trial_id", "plan_id", "environment_id", "status", "max_abs_error", "depth", "at"],
@@ -27,9 +30,8 @@ _VERDICTS = (
             for column in (db.trials.c.config, db.verdicts.c.tolerance, db.verdicts.c.detail)
         ),
     )
-    .join_from(db.trials, db.verdicts, db.verdicts.c.id == _LATEST_VERDICT)
-    .join(db.environments)
-    .where(_IN_STUDY)
+    .select_from(JUDGED)
+    .where(IN_STUDY)
     .order_by(db.verdicts.c.at, db.verdicts.c.id)
 )
 _TIMINGS = (
@@ -38,7 +40,7 @@ _TIMINGS = (
         *db.measurements.c["time_us", "low_us", "high_us", "discarded", "settled"],
     )
     .join(db.trials)
-    .where(_IN_STUDY)
+    .where(IN_STUDY)
     .order_by(db.measurements.c.at)
 )
 
@@ -48,14 +50,15 @@ _ADAPTER = select(db.classes.c.name).where(db.classes.c.id == bindparam("kind"))
 
 def read_trials(connection: Connection, case_id: str, class_id: str) -> list[Trial]:
     study = {"study": study_id(case_id, class_id)}
-    verdicts, timings = (connection.execute(query, study).all() for query in (_VERDICTS, _TIMINGS))
+    verdicts: Sequence[Any] = connection.execute(_VERDICTS, study).all()
+    timings: Sequence[Any] = connection.execute(_TIMINGS, study).all()
     adapter = connection.scalar(_ADAPTER, {"kind": class_id})
     counts = Counter([row[0] for row in timings])
     latest = {row[:3]: row[3:] for row in timings}
     values = parsed(text for row in verdicts for text in row[-3:])
     trials = []
     for row, config, tolerance, detail in zip(verdicts, values[::3], values[1::3], values[2::3], strict=True):
-        trial_id, plan_id, _, status, max_abs_error, depth, at, driver, *_ = row
+        trial_id, plan_id, _, status, max_abs_error, depth, at, driver = row[:-3]
         time_us, low_us, high_us, discarded, settled = latest.get(row[:3], (None, None, None, 0, None))
         trials.append(
             built(

@@ -2,9 +2,8 @@
 
 from collections import Counter
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
 from datetime import datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, Text, cast, func, select
 
@@ -21,8 +20,7 @@ _STANDINGS = select(
 )
 
 
-@dataclass(frozen=True)
-class Standing:
+class Standing(NamedTuple):
     class_id: str
     limits: Profile
     case_id: str
@@ -55,18 +53,8 @@ def read_standings(
         class_id, profile, case_id, environment_id, at, trials, regression, _ = row
         key = class_id, case_id
         if (case_ids is None or case_id in case_ids) and (profile == limits or key not in found):
-            found[key] = built(
-                Standing,
-                {
-                    "class_id": class_id,
-                    "limits": profile,
-                    "case_id": case_id,
-                    "environment_id": environment_id,
-                    "at": at,
-                    "trials": trials,
-                    "regression": regression,
-                    "winner": built(Winner, winner),
-                },
+            found[key] = Standing(
+                class_id, profile, case_id, environment_id, at, trials, regression, built(Winner, winner)
             )
     return list(found.values())
 
@@ -87,11 +75,10 @@ def read_regressed(connection: Connection, limits: Profile) -> set[tuple[str, st
     return {(case_id, class_id) for case_id, class_id in connection.execute(query)}
 
 
-def result_of(snapshot: Snapshot, listing: Listing, row: Standing, source: str | None) -> Result:
-    """`source` is the kernel's fingerprint now. Without its folder, nothing shows that it changed."""
+def result_of(snapshot: Snapshot, listing: Listing, row: Standing, kernel_changed: bool) -> Result:
     winner, kind = row.winner, snapshot.classes[row.class_id]
     environment, newest = snapshot.environments[row.environment_id], snapshot.newest[row.class_id]
-    changed = [] if source in (None, winner.kernel_source) else ["kernel"]
+    changed = ["kernel"] if kernel_changed else []
     if environment.driver != newest.driver:
         changed.append("driver")
     if environment.wgpu_version != newest.wgpu_version:
@@ -105,8 +92,8 @@ def result_of(snapshot: Snapshot, listing: Listing, row: Standing, source: str |
             "config": winner.config,
             "source": "measured",
             "limits": row.limits,
-            "case_id": row.case_id,
-            "class_id": row.class_id,
+            "case_id": listing.case_id,
+            "class_id": kind.id,
             "backend": kind.backend,
             "basis": None,
             "time_us": winner.time_us,

@@ -2,11 +2,9 @@
 
 import io
 import json
-import tempfile
 import zipfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Literal
 
 from anyio import to_thread
@@ -154,13 +152,12 @@ async def bundle(
 
     def pack() -> bytes:
         packed = io.BytesIO()
-        with tempfile.TemporaryDirectory() as scratch, zipfile.ZipFile(packed, "w") as archive:
-            folder = Path(scratch) / "bundle"
-            for path in sorted(tuner.export(folder, adapter=adapter or None, limits=limits)):
+        with zipfile.ZipFile(packed, "w") as archive:
+            for name, pieces in sorted(tuner.bundle(adapter or None, limits)):
                 # Without the files' times, the same database gives the same bytes.
-                entry = zipfile.ZipInfo(path.relative_to(scratch).as_posix())
+                entry = zipfile.ZipInfo(f"bundle/{name}")
                 entry.external_attr = 0o644 << 16
-                archive.writestr(entry, path.read_bytes(), zipfile.ZIP_DEFLATED)
+                archive.writestr(entry, "".join(pieces), zipfile.ZIP_DEFLATED)
         return packed.getvalue()
 
     key, turns = ("bundle", adapter, limits), request.app.state.exports

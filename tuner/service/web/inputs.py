@@ -13,6 +13,7 @@ from tuner.device.adapter import Profile
 from tuner.errors import UsageError
 from tuner.kernel.catalog import MAX_ELEMENTS
 from tuner.service.web.paging import Window
+from tuner.service.web.reader import Reader
 from tuner.spec.case import Shape
 
 DEFAULT_LIMIT, MAX_LIMIT = 100, 500
@@ -22,8 +23,8 @@ MAX_SHAPES, MAX_RANK = 8, 12
 MAX_ELEMENTS_OWN_KERNEL = 2**24
 
 
-async def _tuner(request: Request) -> Tuner:
-    tuner: Tuner = request.app.state.tuner
+async def _tuner(request: Request) -> Reader:
+    tuner: Reader = request.app.state.tuner
     return tuner
 
 
@@ -40,7 +41,7 @@ def _text(description: str) -> Any:
     return Query(max_length=MAX_TEXT, description=description)
 
 
-Served = Annotated[Tuner, Depends(_tuner)]
+Served = Annotated[Reader, Depends(_tuner)]
 Paged = Annotated[Window, Depends(_window)]
 Adapter = Annotated[str, AfterValidator(str.strip), _text("Part of the adapter's name or of its vendor's.")]
 Op = Annotated[str, AfterValidator(str.strip), _text("An op's name.")]

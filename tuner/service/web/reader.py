@@ -3,7 +3,10 @@
 from functools import cached_property
 
 from tuner.api import Tuner
+from tuner.device.adapter import Profile
 from tuner.errors import DatabaseError
+from tuner.export.bundle import bundle_files
+from tuner.export.folder import Files
 from tuner.spec.case import Entry
 from tuner.spec.select import select
 from tuner.store import migrate
@@ -33,3 +36,8 @@ class Reader(Tuner):
 
     def cases(self, *names: str, op: str | None = None, preset: str | None = None) -> list[Entry]:
         return select(self._entries, names, op=op, preset=preset)
+
+    def bundle(self, adapter: str | None, limits: Profile) -> Files:
+        """What `export` would write."""
+        untuned = self.cases() if self._specs else []
+        return bundle_files(self.query(), self.catalog, untuned, adapter, limits, self._observer.notice)
