@@ -173,6 +173,7 @@ class _Writer:
                 check_id=case.id,
                 kernel_location=loaded.source.location,
                 kernel_source=loaded.source.whole,
+                kernel_files=loaded.source.files,
             )
             self.add(
                 db.events,

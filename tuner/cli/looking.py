@@ -1,5 +1,6 @@
 """The commands that need no GPU: cases, best, trials, show and history."""
 
+import gc
 import re
 from typing import Annotated
 
@@ -71,6 +72,8 @@ def best(
     """Give the winner for each case and adapter, or a guess for what was never tuned."""
     if shape is None and (dtype or attrs):
         raise UsageError("--dtype and --attr go with --op and --shape")
+    # The process ends once the rows are printed, so collecting among thousands of them would only take time.
+    gc.disable()
     with open_tuner(db, spec, kernel) as tuner:
         results = tuner.best(
             *names or (),

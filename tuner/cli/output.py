@@ -7,6 +7,7 @@ import re
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
+from itertools import islice
 from typing import TYPE_CHECKING, TypeVar
 
 if TYPE_CHECKING:
@@ -15,7 +16,8 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 # Names and messages come from specs, drivers and compilers, and must not steer the terminal.
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
-_ITEMS_A_WRITE = 50
+# Memory that is used again is much cheaper than fresh pages.
+_ITEMS_A_WRITE = 100
 
 
 def show(text: str) -> None:
@@ -60,4 +62,6 @@ def show_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     """Columns without any content are left out."""
     columns = [column for column in zip(header, *rows, strict=True) if any(column[1:])]
     form = "  ".join(f"%-{max(map(len, column))}s" for column in columns)
-    show("\n".join([(form % row).rstrip() for row in zip(*columns, strict=True)]))
+    lines = ((form % row).rstrip() for row in zip(*columns, strict=True))
+    while part := list(islice(lines, _ITEMS_A_WRITE)):
+        show("\n".join(part))

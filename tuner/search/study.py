@@ -177,7 +177,9 @@ class Study:
 
     def _of_this_source(self, winner: Winner) -> Winner:
         source = self.space.loaded.source
-        return replace(winner, kernel_location=source.location, kernel_source=source.whole)
+        return replace(
+            winner, kernel_location=source.location, kernel_source=source.whole, kernel_files=source.files
+        )
 
     def entrant(self, config: Config) -> Candidate:
         """The screened candidate of a config that may lie outside the space."""
@@ -216,6 +218,7 @@ class Study:
             check_id=self.check_id,
             kernel_location=source.location,
             kernel_source=source.whole,
+            kernel_files=source.files,
         )
 
     def announce(self, kind: EventKind, winner: Winner, note: str | None = None) -> None:

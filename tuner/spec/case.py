@@ -19,7 +19,7 @@ FLOAT_BYTES = {"float32": 4, "float16": 2}
 
 
 def config_text(config: Config) -> str:
-    return " ".join(f"{name}={value}" for name, value in config.items())
+    return " ".join([f"{name}={value}" for name, value in config.items()])
 
 
 @dataclass(frozen=True)
