@@ -57,7 +57,8 @@ def test_t4_holds_one_search_space_a_file(any_db, out):
         store(tuner, replace(H100, driver="2.0"), "../exp", EXP, [({"VARIANT": "scalar", "ITEMS": 2}, 1)])
         files = tuner.export(out, format="t4")
     assert [file.parent for file in files] == [out, out]
-    assert Space.read(files[0]).times == [0.01, 0.04, 0.012, None, None, None]
+    # The reader sorts by config.
+    assert Space.read(files[0]).times == [0.012, 0.01, 0.04, None, None, None]
     assert Space.read(files[1]).times == [0.001]
     results = json.loads(files[0].read_bytes())["results"]
     assert [result["invalidity"] for result in results[2:]] == [
