@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self
 
@@ -18,6 +19,7 @@ from tuner.search.options import Observer, Options, Problem
 from tuner.service.fleet import LOST_AFTER_S
 from tuner.spec.case import Case, Entry, Knobs, Shape
 from tuner.spec.select import resolve_name, select
+from tuner.store.rows import collector_paused
 
 if TYPE_CHECKING:
     import optuna
@@ -142,14 +144,24 @@ class Tuner:
                 return self._best_for_shape(cases, op, shape, dtype, attrs or {}, adapter, limits)
             if cases:
                 return [result for name in cases for result in self._best_for_name(name, op, adapter, limits)]
-            if found := query.best(adapter=adapter, op=op, limits=limits):
-                return found
+            with collector_paused():
+                return list(self.winners(adapter=adapter, op=op, limits=limits))
+
+        return list(query.cached(key, answer))
+
+    def winners(
+        self, *, adapter: str | None = None, op: str | None = None, limits: Profile = "portable"
+    ) -> Iterator[Result]:
+        """What `best` lists without a case or a shape, read as it is needed and not cached."""
+        snapshot = self.query().snapshot()
+        class_ids = [kind.id for kind in snapshot.matching(adapter)]
+        found = self.query().each_winner(snapshot.of_op(op), class_ids, limits)
+        if (first := next(found, None)) is None:
             wanted = "".join(
                 [f" for {op}" if op else "", f" on an adapter that matches {adapter!r}" if adapter else ""]
             )
-            raise query.snapshot().nothing_matches(f"winner{wanted}")
-
-        return list(query.cached(key, answer))
+            raise snapshot.nothing_matches(f"winner{wanted}")
+        return chain([first], found)
 
     def _best_for_shape(
         self,

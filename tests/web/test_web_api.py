@@ -81,6 +81,7 @@ def test_records_are_whole_and_print_alike_either_way(fleet_file, monkeypatch, c
             query.winners(query.snapshot().of_op(None), list(query.snapshot().classes), "portable") == results
         )
     results += [replace(results[0], regression="12 µs \x9b"), replace(results[0], adapter="\udcff")]
+    monkeypatch.setattr(output, "_ITEMS_A_WRITE", 30)
     output.show_records(results)
     printed = capsys.readouterr().out
     assert printed.isascii() and json.loads(printed) == as_json(results)
@@ -292,3 +293,11 @@ def test_only_serve_needs_the_extra(fleet_file, tmp_path):
     refused = without_extra("serve", "--port", "0")
     assert refused.returncode == 2 and "pip install '.[serve]'" in refused.stderr
     assert without_extra("report", "--out", tmp_path / "r.html", "--adapter", "Odd").returncode == 0
+
+
+def test_the_command_streams_what_best_lists(fleet_file, cli):
+    with Tuner(fleet_file) as tuner:
+        expected = as_json(tuner.best())
+    assert json.loads(cli("best", "--db", fleet_file, "--json").stdout) == expected
+    assert len(cli("best", "--db", fleet_file).stdout.splitlines()) == 1 + len(expected)
+    assert cli("best", "--db", fleet_file, "--json", "--adapter", "none such", status=1).stdout == ""

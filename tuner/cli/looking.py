@@ -72,9 +72,12 @@ def best(
     """Give the winner for each case and adapter, or a guess for what was never tuned."""
     if shape is None and (dtype or attrs):
         raise UsageError("--dtype and --attr go with --op and --shape")
-    # The process ends once the rows are printed, so collecting among thousands of them would only take time.
+    # Rows hold no cycles and the process ends with them, so collecting would only take time.
     gc.disable()
+    present = show_records if as_json else show_results
     with open_tuner(db, spec, kernel) as tuner:
+        if not names and not shape:
+            return present(tuner.winners(adapter=adapter, op=op, limits=limits))
         results = tuner.best(
             *names or (),
             adapter=adapter,
@@ -92,9 +95,7 @@ def best(
                     .nothing_matches(f"adapter matches {adapter!r}, so this is a guess")
                 )
             )
-    if as_json:
-        return show_records(results)
-    show_results(results)
+    present(results)
 
 
 @app.command()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import re
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
 from typing import TYPE_CHECKING, TypeVar
@@ -37,7 +37,7 @@ def show_json(value: object) -> None:
         print(json.dumps(value))
 
 
-def show_records(records: Sequence[Record]) -> None:
+def show_records(records: Iterable[Record]) -> None:
     """As `show_json` of their `to_json`, ten times as fast."""
     import orjson
 
@@ -51,17 +51,22 @@ def show_records(records: Sequence[Record]) -> None:
     _show_list(records, encode)
 
 
-def _show_list(items: Sequence[T], encode: Callable[[T], str]) -> None:
-    for start in range(0, len(items), _ITEMS_A_WRITE):
-        lines = ",\n".join(map(encode, items[start : start + _ITEMS_A_WRITE]))
-        sys.stdout.write((",\n" if start else "[\n") + lines)
-    print("\n]" if items else "[]")
+def _show_list(items: Iterable[T], encode: Callable[[T], str]) -> None:
+    started = False
+    for part in _parts(map(encode, items)):
+        sys.stdout.write((",\n" if started else "[\n") + ",\n".join(part))
+        started = True
+    print("\n]" if started else "[]")
+
+
+def _parts(lines: Iterator[str]) -> Iterator[list[str]]:
+    while part := list(islice(lines, _ITEMS_A_WRITE)):
+        yield part
 
 
 def show_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     """Columns without any content are left out."""
     columns = [column for column in zip(header, *rows, strict=True) if any(column[1:])]
     form = "  ".join(f"%-{max(map(len, column))}s" for column in columns)
-    lines = ((form % row).rstrip() for row in zip(*columns, strict=True))
-    while part := list(islice(lines, _ITEMS_A_WRITE)):
+    for part in _parts((form % row).rstrip() for row in zip(*columns, strict=True)):
         show("\n".join(part))

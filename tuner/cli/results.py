@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable
+from itertools import chain, islice
 from typing import TYPE_CHECKING
 
 from tuner.cli.output import show, show_table
@@ -44,9 +45,10 @@ def show_result(result: Result) -> None:
     show("\n".join(f"  {name:8}{text}" for name, text in lines.items() if text))
 
 
-def show_results(results: Sequence[Result]) -> None:
-    if len(results) == 1:
-        return show_result(results[0])
+def show_results(results: Iterable[Result]) -> None:
+    rest = iter(results)
+    if len(first := list(islice(rest, 2))) == 1:
+        return show_result(first[0])
     show_table(
         ("case", "adapter", "time", "±", "/floor", "gain", "config", "ties", "age", "note"),
         (
@@ -64,6 +66,6 @@ def show_results(results: Sequence[Result]) -> None:
                 age(r.measured_at),
                 "; ".join(remarks(r)).partition("\n")[0],
             )
-            for r in results
+            for r in chain(first, rest)
         ),
     )

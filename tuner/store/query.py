@@ -1,7 +1,7 @@
 """The one query layer, behind the command line, the Python API, the HTTP API and the pages."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from typing import Any, TypeVar
 
 from sqlalchemy import Column, ColumnElement, Connection, Select, Table, func, select
@@ -82,19 +82,20 @@ class Query:
 
     @collector_paused()
     def winners(self, listings: Sequence[Listing], class_ids: Sequence[str], limits: Profile) -> list[Result]:
+        return list(self.each_winner(listings, class_ids, limits))
+
+    def each_winner(
+        self, listings: Sequence[Listing], class_ids: Sequence[str], limits: Profile
+    ) -> Iterator[Result]:
         """In the order of `listings`, and then of `class_ids`."""
-        results: list[Result] = []
         for batch in batches(listings, max(1, BATCH_ROWS // max(1, len(class_ids)))):
             standing = self.standings(class_ids, {listing.case_id for listing in batch}, limits)
             rows = {(row.case_id, row.class_id): row for row in standing}
             snapshot = self.snapshot()
-            results += [
-                self.result(snapshot, listing, row)
-                for listing in batch
-                for class_id in class_ids
-                if (row := rows.get((listing.case_id, class_id)))
-            ]
-        return results
+            for listing in batch:
+                for class_id in class_ids:
+                    if row := rows.get((listing.case_id, class_id)):
+                        yield self.result(snapshot, listing, row)
 
     def winner_counts(self, class_ids: Sequence[str], limits: Profile) -> Counter[str]:
         """By case id: how many of these classes have a winner."""
