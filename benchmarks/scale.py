@@ -68,6 +68,7 @@ def measure(name: str, small: str, large: str, repeats: int) -> None:
                 partial(time_lookups, tuner),
                 partial(scale_http.time_requests, port, query, repeats),
                 partial(scale_http.load, port, query),
+                partial(scale_http.time_whole_bundle, port),
             ):
                 step()
                 print(f"(load average {os.getloadavg()[0]:.1f} on {os.cpu_count()} cores)", flush=True)

@@ -99,6 +99,15 @@ def time_requests(port: int, query: Query, repeats: int) -> None:
         print(f"{name:40}{statistics.median(cold):10.0f}{max(cold):8.0f}{statistics.median(warm):8.0f}{over}")
 
 
+def time_whole_bundle(port: int) -> None:
+    """Once, since it reads every trial."""
+    with closing(HTTPConnection("127.0.0.1", port, timeout=600)) as connection:
+        started_s = time.perf_counter()
+        if (status := _get(connection, _api("bundle.zip"))) != 200:
+            raise RuntimeError(f"the bundle gave {status}")
+    print(f"bundle of every adapter: {time.perf_counter() - started_s:.1f} s")
+
+
 def _mix(query: Query, count: int) -> list[str]:
     """Nine in ten ask for a random case and adapter; the rest for a page of winners or a new shape."""
     chance, snapshot = random.Random(0), query.snapshot()
