@@ -98,7 +98,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         for name in parser.parse_args().parts:
             if name == "peer" and find_spec("kernel_tuner") is None:
-                print("skipped the peer: Kernel Tuner is not installed; pip install '.[peers]'\n")
+                print("skipped the peer: Kernel Tuner is not installed; pip install -e '.[peers]'\n")
             else:
                 parts[name](Path(folder))
 

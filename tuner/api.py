@@ -185,14 +185,22 @@ class Tuner:
         query, snapshot = self.query(), self.query().snapshot()
         measured: list[Result] = []
         case: Case
-        if snapshot.knows(name, op):
+        # Specs that the user names say what a name means now, whatever it meant when it was stored.
+        own = self.cases(op=op) if self._specs or self._kernels else []
+        edited = any(
+            entry.name.casefold() in (name.casefold(), name.casefold().partition("/")[2])
+            and (listing := snapshot.listings.get((entry.op, entry.name)))
+            and listing.case_id != entry.case.id
+            for entry in own
+        )
+        if snapshot.knows(name, op) and not edited:
             listing = snapshot.listing(name, op)
             measured = query.best([name], adapter=adapter, op=op, limits=limits)
             if measured and (not adapter or len(measured) == len(snapshot.matching(adapter))):
                 return measured
             name, case = listing.name, query.cases(listing.op)[listing.case_id]
         else:
-            entries = {(entry.op, entry.name): entry for entry in self.cases(op=op)}
+            entries = {(entry.op, entry.name): entry for entry in own or self.cases(op=op)}
             entry = entries[resolve_name(name, {*entries, *(() if op else snapshot.listings)})]
             if entry.unsupported:
                 raise TunerError(f"{entry.label} is not supported: {entry.unsupported}")

@@ -35,6 +35,15 @@ def age(moment: datetime | None) -> str:
     return f"{seconds} s"
 
 
+def adapter_name(result: Result) -> str:
+    """A card can have a second back end beside its usual one, with winners of its own."""
+    return (
+        result.adapter
+        if result.backend in (None, "Vulkan", "Metal")
+        else f"{result.adapter} ({result.backend})"
+    )
+
+
 def marks(result: Result) -> dict[str, str]:
     """What a reader must know before trusting a result: a sentence for each short name."""
     found = {}
@@ -52,5 +61,5 @@ def marks(result: Result) -> dict[str, str]:
     if result.protocol != "warm":
         found["host-timed"] = "timed on the host"
     if result.limits == "adapter":
-        found["non-portable"] = "beyond portable limits"
+        found["non-portable"] = "tuned with --limits adapter"
     return found

@@ -29,6 +29,8 @@ def _blocks(shape: Shape, attrs: Mapping[str, Any]) -> tuple[int, bool]:
     block, mode = attrs.get("blocksize"), attrs["mode"]
     if len(shape) != 4:
         raise ValueError(f"the input must have rank 4 (NCHW), not shape {list(shape)}")
+    if block is None:
+        raise ValueError("the attribute blocksize is missing")
     if type(block) is not int or block < 1:
         raise ValueError(f"blocksize is {block!r}; it must be a positive integer")
     if mode not in ("DCR", "CRD"):

@@ -73,6 +73,7 @@ def test_study_then_best_trials_and_show(cli, spec):
     assert first["adapter"] in cli("best", "--adapter", "no such card", status=1).stderr
     trials = json.loads(cli("trials", "one", "--json").stdout)
     assert {trial["config"]["VARIANT"] for trial in trials} == {"scalar", "vec4"}
+    assert cli("trials", "one").stdout.count("winner") == 1
     assert "@workgroup_size(64)" in cli("show", "one").stdout
     assert "no WebGPU adapter" in cli("study", "one", "--spec", path, env=no_gpu, status=1).stderr
 
@@ -170,6 +171,12 @@ def test_a_new_kernel_tunes_and_exports(cli, tmp_path):
     assert "ScaleAdd" in (tmp_path / "bundle" / "manifest.json").read_text()
 
     shader = folder / "scale_add.wgsl.jinja"
+    shader.write_text(shader.read_text() + "typo")
+    assert "typo" in cli("study", "--kernel", folder, "--all", status=1).stderr
+    cli("export", "--out", tmp_path / "bundle", "--kernel", folder)
+    (case,) = json.loads((tmp_path / "bundle" / "manifest.json").read_text())["ops"]["ScaleAdd"]["cases"]
+    assert case["fallback"]["plan"] == case["choices"][0]["plan"] and case["fallback"]["stale"]
+
     shader.write_text(shader.read_text().replace("attrs.alpha", "attrs.alpah"))
     assert f"{shader}, line 18" in cli("study", "--kernel", folder, "--all", status=2).stderr
 
@@ -236,3 +243,32 @@ def test_the_wheel_works_outside_the_checkout(tmp_path):
     output(site / "bin" / "tuner", "new", "mine")
     output(site / "bin" / "tuner", "export", "--out", "bundle")
     assert (tmp_path / "data" / "tuner" / "tuner.db").is_file()
+
+
+def test_best_follows_the_spec_it_is_given_and_marks_a_narrowed_winner(cli, spec):
+    cli("study", "one", "--spec", spec(exp_case("one")), *FEW)
+    (before,) = json.loads(cli("best", "one", "--spec", spec(exp_case("one")), "--json").stdout)
+    assert (before["source"], before["complete"]) == ("measured", False)
+    (after,) = json.loads(cli("best", "one", "--spec", spec(exp_case("one", count=77)), "--json").stdout)
+    assert not after["verified"] and after["case_id"] != before["case_id"]
+
+
+def test_run_takes_a_number_for_a_bound(cli, tmp_path):
+    np.save(tmp_path / "x.npy", np.float16([-3, 1, 9]))
+    cli(
+        "run",
+        "Clip",
+        "--input",
+        f"input={tmp_path}/x.npy",
+        "--input",
+        "max=2",
+        "--output",
+        f"output={tmp_path}/y.npy",
+    )
+    assert np.load(tmp_path / "y.npy").tolist() == [-3, 1, 2]
+
+
+def test_a_night_with_no_supported_case_fails(cli, spec):
+    path = spec(exp_case("one"), op="Mystery")
+    assert "no kernel for Mystery" in cli("nightly", "--spec", path, status=1).stderr
+    assert "no kernel for Mystery" in cli("study", "--all", "--spec", path, status=1).stderr

@@ -291,7 +291,7 @@ def test_only_serve_needs_the_extra(fleet_file, tmp_path):
         return subprocess.run([*command, "--db", fleet_file], capture_output=True, text=True, timeout=60)
 
     refused = without_extra("serve", "--port", "0")
-    assert refused.returncode == 2 and "pip install '.[serve]'" in refused.stderr
+    assert refused.returncode == 2 and "pip install -e '.[serve]'" in refused.stderr
     assert without_extra("report", "--out", tmp_path / "r.html", "--adapter", "Odd").returncode == 0
 
 

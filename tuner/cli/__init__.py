@@ -4,6 +4,7 @@ import io
 import os
 import signal
 import sys
+from importlib import import_module
 
 from tuner.errors import TunerError
 
@@ -22,7 +23,10 @@ def _interrupt(*_: object) -> None:
 
 
 def _run() -> int:
-    from tuner.cli import authoring, database, export, fleet, looking, nightly, tuning, web  # noqa: F401
+    # Importing a module adds its commands, and `--help` lists them in this order.
+    for commands in ("tuning", "looking", "authoring", "export", "nightly", "fleet", "web", "database"):
+        import_module(f"tuner.cli.{commands}")
+
     from tuner.cli.app import app
     from tuner.cli.output import say
 

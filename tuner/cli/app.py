@@ -25,7 +25,7 @@ AdapterText = Annotated[
 ]
 Op = Annotated[str | None, typer.Option("--op", help="Only this op. It also names the op of one spec file.")]
 Specs = Annotated[
-    list[Path] | None, typer.Option("--spec", help="A spec file or folder, for the built-in cases.")
+    list[Path] | None, typer.Option("--spec", help="A spec file or folder, in place of the built-in cases.")
 ]
 Kernels = Annotated[list[Path] | None, typer.Option("--kernel", help="A folder with a kernel of your own.")]
 Limits = Annotated[

@@ -8,7 +8,14 @@ from tuner.errors import TunerError, UsageError
 from tuner.kernel.interface import Array
 
 
-def load_array(path: Path) -> Array:
+def load_input(text: str) -> Array:
+    try:
+        return np.array(float(text))
+    except ValueError:
+        return _load_array(Path(text))
+
+
+def _load_array(path: Path) -> Array:
     try:
         # Mapped, so that a header that claims more than the file holds allocates nothing.
         array: Array = np.lib.format.open_memmap(path.expanduser(), mode="r")

@@ -26,7 +26,7 @@ from tuner.cli.output import say, show_json, show_records, show_table
 from tuner.cli.results import remarks, show_results
 from tuner.errors import UsageError
 from tuner.spec.case import Shape, config_text
-from tuner.wording import duration, factor, interval
+from tuner.wording import adapter_name, duration, factor, interval
 
 
 @app.command()
@@ -100,23 +100,29 @@ def best(
 
 @app.command()
 def trials(case: CaseName, adapter: AdapterText = None, as_json: AsJson = False, db: Db = None) -> None:
-    """List a case's trials, fastest first."""
+    """List a case's trials by their latest times, which only a race makes comparable to within a percent."""
     with open_tuner(db) as tuner:
         found = tuner.trials(case, adapter=adapter)
+        classes = tuner.query().snapshot().classes
+        winners = {
+            (result.class_id, result.plan_id) for result in tuner.query().best([case], adapter=adapter)
+        }
     if as_json:
         return show_json([trial.to_json() for trial in found])
     several = len({trial.class_id for trial in found}) > 1
     show_table(
-        ("adapter", "config", "status", "time", "error", "checked", "cause"),
+        ("adapter", "config", "status", "time", "error", "checked", "note"),
         (
             (
-                trial.adapter if several else "",
+                str(classes[trial.class_id]) if several else "",
                 config_text(trial.config),
                 trial.status,
                 duration(trial.time_us),
                 "" if trial.max_abs_error is None else f"{trial.max_abs_error:.3g}",
                 trial.checked,
-                " ".join(trial.detail["message"].split())[:200] if trial.detail else "",
+                " ".join(trial.detail["message"].split())[:200]
+                if trial.detail
+                else "winner" * ((trial.class_id, trial.plan_id) in winners),
             )
             for trial in found
         ),
@@ -140,7 +146,7 @@ def show(
         )
     for result, plan in found:
         facts = [
-            f"{result.op}/{result.case} on {result.adapter}",
+            f"{result.op}/{result.case} on {adapter_name(result)}",
             config_text(result.config),
             *remarks(result),
         ]

@@ -32,6 +32,12 @@ def show_queued(night: Queued) -> None:
         show(f"  {job.op}/{job.case}: parked: {job.error}")
 
 
+def _first_line(text: str) -> str:
+    """A compiler's message runs to many lines, which `tuner trials --json` has."""
+    first, _, rest = text.partition("\n")
+    return f"{first} ..." if rest else first
+
+
 def show_summary(summary: Summary) -> None:
     counts: dict[str, Sized] = {
         "tuned": summary.tuned,
@@ -46,7 +52,10 @@ def show_summary(summary: Summary) -> None:
     done = ", ".join(f"{len(cases)} {what}" for what, cases in counts.items() if cases)
     show(f"{summary.adapter}: {done or 'nothing to do'}")
     for regression in summary.regressions:
-        show(f"  {regression.op}/{regression.case}: regression: {regression}")
+        changed = ", ".join(regression.changed) or "nothing"
+        show(
+            f"  {regression.op}/{regression.case}: regression: {_first_line(regression.cause)}; changed: {changed}"
+        )
     for problem in summary.failures:
         show(f"  {problem}")
     if summary.error:

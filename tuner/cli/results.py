@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from tuner.cli.output import show, show_table
 from tuner.spec.case import config_text
-from tuner.wording import age, duration, factor, interval, marks
+from tuner.wording import adapter_name, age, duration, factor, interval, marks
 
 if TYPE_CHECKING:
     from tuner.store.results import Result
@@ -41,7 +41,7 @@ def show_result(result: Result) -> None:
             "trials": f"{result.trials} stored; measured {age(result.measured_at)} ago with {result.driver}",
         }
     lines["note"] = "; ".join(remarks(result))
-    show(f"{result.op}/{result.case} on {result.adapter}")
+    show(f"{result.op}/{result.case} on {adapter_name(result)}")
     show("\n".join(f"  {name:8}{text}" for name, text in lines.items() if text))
 
 
@@ -54,7 +54,7 @@ def show_results(results: Iterable[Result]) -> None:
         (
             (
                 f"{r.op}/{r.case}",
-                r.adapter,
+                adapter_name(r),
                 duration(r.time_us),
                 f"{(r.interval_us[1] - r.interval_us[0]) / r.time_us / 2:.1%}"
                 if r.interval_us and r.time_us

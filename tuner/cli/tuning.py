@@ -136,7 +136,10 @@ def compare(case: CaseName, adapter: AdapterText = None, as_json: AsJson = False
 @app.command()
 def run(
     op: Annotated[str, typer.Argument(help="An op, such as Clip.")],
-    inputs: Annotated[list[str], typer.Option("--input", metavar="NAME=x.npy", help="An input of the op.")],
+    inputs: Annotated[
+        list[str],
+        typer.Option("--input", metavar="NAME=x.npy", help="An input: a file, or a number for a scalar."),
+    ],
     output: Annotated[str, typer.Option("--output", metavar="NAME=y.npy", help="Where the output goes.")],
     attrs: Attrs = None,
     adapter: AdapterText = None,
@@ -144,14 +147,14 @@ def run(
     db: Db = None,
 ) -> None:
     """Run an op on .npy files, with the stored winner or the best guess."""
-    from tuner.cli.arrays import load_array, save_array
+    from tuner.cli.arrays import load_input, save_array
 
     ((name, path),) = pairs("--output", [output]).items()
     with open_tuner(db, kernel=kernel) as tuner:
         expected = tuner.catalog.find(op).kernel.output
         if name != expected:
             raise UsageError(f"--output: the output of {op} is named {expected}, not {name}")
-        arrays = {key: load_array(Path(file)) for key, file in pairs("--input", inputs).items()}
+        arrays = {key: load_input(file) for key, file in pairs("--input", inputs).items()}
         result = tuner.run(op, arrays, attributes(attrs), adapter=adapter)
     save_array(Path(path), result.array)
     say(f"wrote {path} with {config_text(result.config)} ({result.source.replace('_', ' ')})")

@@ -38,7 +38,9 @@ def serve(
 ) -> None:
     """Serve the pages and the JSON API, read-only."""
     if not all(map(find_spec, ("fastapi", "fastapi_offline", "uvicorn"))):
-        raise UsageError("`tuner serve` needs the serve extra: in the checkout, run pip install '.[serve]'")
+        raise UsageError(
+            "`tuner serve` needs the serve extra: in the checkout, run pip install -e '.[serve]'"
+        )
     for name in names or ():
         if not re.fullmatch(r"[\w.-]+|\[[0-9A-Fa-f:]+\]", name):
             raise UsageError(f"--allow-host takes a name without a scheme or a port, not {name!r}")

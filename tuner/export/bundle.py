@@ -53,6 +53,10 @@ def bundle_files(
         if entry.unsupported:
             notify(f"{entry.label} is left out: {entry.unsupported}")
             continue
+        for other in wanted.values():
+            # The spec has been edited since, and its case takes the name.
+            if entry.name in other.names and other.case.op == entry.op and other.case.id != entry.case.id:
+                other.names = other.names - {entry.name} | {f"{entry.name}@{other.case.id[:8]}"}
         one = wanted.setdefault(entry.case.id, _Wanted(entry.case))
         one.names.add(entry.name)
         one.loaded, one.in_spec = catalog.ops[entry.op], True

@@ -68,6 +68,12 @@ def fallback(
             return choice(guess.plan, source=guess.source, basis=guess.basis, config=guess.config)
     for plan in filter(None, map(usable, sorted(checked))):
         return choice(plan, source="unranked")
+    # After an edit that broke the kernel, the winners from before it are all that works.
+    for winner in winners:
+        (plan,) = query.plans([str(winner.plan_id)]).values()
+        if plan.id not in failed and not plain.lacks(plan.features, plan.limits):
+            standing = {"config": winner.config, "stale": winner.stale, "changed": winner.changed}
+            return choice(plan, source="unranked", checked_on=[winner.class_id], **standing)
     return None
 
 

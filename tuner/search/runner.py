@@ -101,9 +101,12 @@ def tune_all(
     for entry in entries:
         if not entry.unsupported:
             knobs_for(catalog.ops[entry.op], entry, options.overrides, lambda text: None)
+    if all(entry.unsupported for entry in entries):
+        yield from (Problem(entry, Unsupported(entry.unsupported)) for entry in entries)
+        return
     query, head_start = open_query(), None
     # The adapter is still starting. Meanwhile, do what the first study is sure to need.
-    if entries and _sure_to_run(query, entries[0], options):
+    if _sure_to_run(query, entries[0], options):
         head_start = Oracle(catalog.ops[entries[0].op], entries[0].case)
         import_module("tuner.search.proposals")
     adapter = device.adapter

@@ -55,6 +55,8 @@ class Study:
             notice(
                 f"{entry.op}: --limits adapter does not widen the spec's list of WORKGROUP_SIZE; --set does"
             )
+        plain = knobs_for(loaded, entry, {}, notice)
+        self._narrowed = any(not set(values) <= set(knobs[name]) for name, values in plain.items())
         self.space = Space(loaded, entry.case, session.run.adapter.capabilities(options.limits), knobs)
         if refusal := self.space.refusal():
             raise Unsupported(f"it {refusal} on {session.run.adapter.name}")
@@ -64,7 +66,8 @@ class Study:
         self.new_trials = 0
         self.reload()
         if not self.field.configs:
-            raise TunerError("no config of the space is legal for this case within the limits profile")
+            hint = "; --limits adapter allows larger workgroups" if options.limits == "portable" else ""
+            raise TunerError("no config of the space is legal for this case" + hint)
 
     def reload(self) -> None:
         self.stored = self.ledger.load(self.options.limits)
@@ -84,6 +87,13 @@ class Study:
         entries = (stored.entered_at.get(candidate.plan.id, NEVER) for candidate in self.field.ranked())
         decided = event is not None and event.at > max([stored.reset_at, *entries])
         return decided and winner is not None and winner.settled and not self.field.remaining
+
+    @property
+    def _complete(self) -> bool:
+        """A narrowed search is only as complete as the one whose winner it challenged."""
+        if self._narrowed:
+            return self.standing is not None and self.standing.complete
+        return len(self.field.done) >= self.field.full_target
 
     def prepare(self, *, whole_space: bool = True) -> None:
         """Starts on the reference and on compiling, to overlap other work."""
@@ -212,7 +222,7 @@ class Study:
             default_us=report.default_us,
             ties=ties,
             settled=timing.settled,
-            complete=len(self.field.done) >= self.field.full_target,
+            complete=self._complete,
             max_abs_error=candidate.verdict.max_abs_error,
             protocol=self.session.run.adapter.protocol,
             check_id=self.check_id,

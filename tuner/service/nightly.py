@@ -137,6 +137,9 @@ def nightly(
     deadline: float = math.inf,
 ) -> list[Summary]:
     """On `first` and the adapters that matched along with it. Empty if another copy is running."""
+    if all(entry.unsupported for entry in entries):
+        example = f": {entries[0].label}: {entries[0].unsupported}" if entries else ""
+        raise TunerError(f"none of the {len(entries)} cases is supported{example}")
     lock = machine_lock(f"nightly-{content_id(query.database.name)}")
     try:
         lock.acquire(blocking=False)

@@ -74,7 +74,9 @@ def import_model(
     `dims` gives the model's symbolic sizes. `check` says why a case cannot be tuned, or returns None.
     """
     if importlib.util.find_spec("onnx") is None:
-        raise UsageError("importing a model needs the onnx extra: in the checkout, run pip install '.[onnx]'")
+        raise UsageError(
+            "importing a model needs the onnx extra: in the checkout, run pip install -e '.[onnx]'"
+        )
     from tuner.spec.onnx_cases import OPERATIONS, call_id, case_of
     from tuner.spec.onnx_model import ONNX_DOMAINS, bind_dims, opset_of, read_model
     from tuner.spec.onnx_shapes import trace

@@ -96,7 +96,9 @@ class Database:
         path = Path(self.name)
         try:
             if not create and not path.exists():
-                raise DatabaseError(f"there is no database at {path} yet; `tuner study` makes it")
+                raise DatabaseError(
+                    f"there is no database at {path}; check the path, or run `tuner study` first"
+                )
             path.parent.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise DatabaseError(f"database {path}: {error.strerror}: {error.filename}") from None

@@ -101,7 +101,7 @@ class Winner:
     ties: Sequence[Config]
     settled: bool
     complete: bool
-    """False where `--trials` or `--budget` cut the search short."""
+    """False where `--set`, `--trials` or `--budget` cut the search short."""
     max_abs_error: float
     protocol: str
     check_id: str

@@ -10,7 +10,7 @@ from sqlalchemy import Connection, select
 from tuner.device.adapter import AdapterClass
 from tuner.errors import TunerError, UsageError
 from tuner.spec.case import Metric
-from tuner.spec.select import resolve_name
+from tuner.spec.select import did_you_mean, resolve_name
 from tuner.store import schema as db
 from tuner.store.standings import first_seen
 
@@ -79,10 +79,11 @@ class Snapshot:
             return self.listings[
                 resolve_name(text, self._named(text, op) or self.listings.keys() - self._named(text))
             ]
-        except UsageError as error:
+        except UsageError:
             if self.knows(text, op):
                 raise
-            raise TunerError(f"nothing is stored for this case: {error}") from None
+            hint = did_you_mean(text, {name for _, name in self.listings}) or "; `tuner study` tunes it"
+            raise TunerError(f"nothing is stored for the case {text!r}{hint}") from None
 
     def of_op(self, op: str | None) -> list[Listing]:
         """The op's listings, or all."""

@@ -11,7 +11,7 @@ from tuner.store import schema as db
 from tuner.store.database import Database
 from tuner.store.location import is_server
 
-NO_EXTRA = "a fleet needs the fleet extra: in the checkout, run pip install '.[fleet]'"
+NO_EXTRA = "a fleet needs the fleet extra: in the checkout, run pip install -e '.[fleet]'"
 NO_SERVER = "a fleet needs PostgreSQL: give --db postgresql://... or set TUNER_DB"
 # Procrastinate does not record which of its migrations have run, so a comment on its table does.
 _MARK = "set up by tuner as of "
