@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sized
+from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
@@ -52,10 +53,8 @@ def show_summary(summary: Summary) -> None:
     done = ", ".join(f"{len(cases)} {what}" for what, cases in counts.items() if cases)
     show(f"{summary.adapter}: {done or 'nothing to do'}")
     for regression in summary.regressions:
-        changed = ", ".join(regression.changed) or "nothing"
-        show(
-            f"  {regression.op}/{regression.case}: regression: {_first_line(regression.cause)}; changed: {changed}"
-        )
+        brief = replace(regression, cause=_first_line(regression.cause))
+        show(f"  {brief.op}/{brief.case}: regression: {brief}")
     for problem in summary.failures:
         show(f"  {problem}")
     if summary.error:
