@@ -42,11 +42,12 @@ fn main(@builtin(local_invocation_index) lane: u32) {
 """
 # One trial a second, so that there is a middle of the job to stop in.
 SLOW_STORE = """
-import time
+import sys, time
 from tuner.search import screening
 from tuner.store.ledger import Ledger
-screening.COMMIT_S = 0
-Ledger.commit = lambda self, commit=Ledger.commit: commit(self) or time.sleep(1)
+if "worker" in sys.argv:  # The tests' own process loads this kernel too.
+    screening.COMMIT_S = 0
+    Ledger.commit = lambda self, commit=Ledger.commit: commit(self) or time.sleep(1)
 """
 QUICK = ("--lost-after", 5)
 

@@ -165,7 +165,7 @@ def test_the_bundle_is_what_export_writes(server, tmp_path):
         ("best?op=Clop&shape=4", 422, "Clip"),
         ("best?case=nothing", 404, "unknown case"),
         ("trials", 422, "case"),
-        ("trials?case=nothing", 404, "unknown case"),
+        ("trials?case=nothing", 404, "nothing is stored"),
         (f"history?case={CASE}&adapter=Adreno", 404, "NVIDIA Model 00"),
         ("bundle.zip?adapter=Adreno", 404, "no winner"),
         ("fleet", 404, "no job queue"),
