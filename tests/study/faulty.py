@@ -7,7 +7,8 @@ import numpy as np
 from tuner.kernel import OnePass, Tolerance
 
 def dispatch(case, config):
-    return {{"hang": (65535, 65535), "endless": (65535, 120)}}.get(config["FAULT"], case.output.count)
+    grids = {{"hang": (65535, 65535), "endless": (65535, 120), "crawl": 12 * case.output.count}}
+    return grids.get(config["FAULT"], case.output.count)
 
 KERNELS = [
     OnePass(
@@ -30,7 +31,7 @@ const COLUMNS = {{ shapes.x[1] }}u;
 fn main(@builtin(workgroup_id) id: vec3u) {
   let row = id.x % {{ count }}u;
   var sum = 0.0;
-  for (var again = 0u; again < {{ 50 if FAULT == "slow" else AGAIN }}u; again++) {
+  for (var again = 0u; again < {{ 50 if FAULT in ("slow", "crawl") else AGAIN }}u; again++) {
     sum *= 1e-30;
     for (var i = 0u; i < COLUMNS{{ " - 1u" if FAULT == "drops_last" else "" }}; i++) {
       sum += exp(f32(x[row * COLUMNS + i]));

@@ -31,7 +31,7 @@ def tuned(tmp_path, faults, observer=None, **options):
 def test_faulty_configs_never_win(tmp_path):
     listener = Listener()
     result, trials = tuned(
-        tmp_path, ["none", "half", "drops_last", "typo", "slow", "endless", "too_wide"], listener
+        tmp_path, ["none", "half", "drops_last", "typo", "crawl", "endless", "too_wide"], listener
     )
     assert result.config["FAULT"] == "none" and trials["none"].checked == "confirmed"
     assert "too_wide" not in trials
@@ -46,7 +46,7 @@ def test_faulty_configs_never_win(tmp_path):
     assert (
         "wgsl:15:" in trials["typo"].detail["message"] and "sum = summ;" in trials["typo"].detail["message"]
     )
-    assert (trials["slow"].status, trials["slow"].measurements) == ("too_slow", 1)
+    assert (trials["crawl"].status, trials["crawl"].measurements) == ("too_slow", 1)
     assert trials["endless"].status == "too_slow" and trials["endless"].time_us is None
     assert [text for text in listener.notices if "wrong" in text] == [
         "rows: 2 wrong, 1 compile_error; `tuner trials` has the causes"
