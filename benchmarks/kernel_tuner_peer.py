@@ -32,7 +32,7 @@ from tuner.device.gpu import Gpu
 from tuner.kernel.space import Space, knobs_for
 from tuner.search.oracle import answer
 from tuner.search.stopwatch import repeats_for
-from tuner.spec.data import generate
+from tuner.spec.data import generate_inputs
 
 
 class Times(BenchmarkObserver):  # type: ignore[misc]
@@ -109,7 +109,7 @@ def main() -> None:
     space = Space(loaded, case, adapter.capabilities("portable"), knobs_for(loaded, entry, overrides, print))
     opencl.OpenCLFunctions = backend(gpu, Clock(gpu, "timestamp-query" in adapter.features), space)
 
-    inputs = {name: generate(tensor, name) for name, tensor in case.inputs.items()}
+    inputs = generate_inputs(case)
     checking: dict[str, Any] = {}
     if options.verify:
         right = answer(loaded, case, "data", inputs)

@@ -18,7 +18,7 @@ from tuner.kernel import Arrays, Plan
 from tuner.kernel.space import Space
 from tuner.search.oracle import contents_of
 from tuner.spec.case import Case, Entry, Tensor
-from tuner.spec.data import generate
+from tuner.spec.data import generate_inputs
 from tuner.store.results import StudyResult
 
 LARGE_BYTES = 16e6
@@ -59,7 +59,7 @@ class Versus:
         self._tuner, self._device, self._woken = tuner, device, 0.0
         tiny = tuner.catalog.call("Exp", {"x": Tensor((256,), "float32")}, {})
         space = Space(tuner.catalog.ops["Exp"], tiny, device.adapter.capabilities("portable"))
-        plan, inputs = space.plan(space.default), {"x": generate(tiny.inputs["x"], "x")}
+        plan, inputs = space.plan(space.default), generate_inputs(tiny)
         assert plan is not None
         pairs = [self._both_us(tiny, plan, inputs) for _ in range(3)]
         self.offset_us = statistics.median((theirs or ours) - ours for ours, theirs in pairs)
@@ -107,7 +107,7 @@ def measure(tuner: Tuner, group: str, entries: Sequence[Entry], options: argpars
             assert result.time_us and result.floor_us and result.plan_id
             case = by_label[f"{result.op}/{result.case}"].case
             plan = tuner.query().plans([result.plan_id])[result.plan_id]
-            inputs = {name: generate(t, name) for name, t in case.inputs.items() if versus or with_torch}
+            inputs = generate_inputs(case) if versus or with_torch else {}
             fair_us, ort_us = versus.times_us(case, plan, inputs) if versus else (None, None)
             rows.append(
                 Row(

@@ -8,16 +8,14 @@ from tuner.kernel.space import Space, config_key
 from tuner.search.oracle import contents_of
 from tuner.search.stopwatch import Canary, Stopwatch, repeats_for
 from tuner.spec.case import Config
-from tuner.spec.data import generate
+from tuner.spec.data import generate_inputs
 
 
 def long_times_us(device: Device, space: Space, configs: Sequence[Config], rounds: int) -> dict[str, float]:
     """Each legal config's median over `rounds` rounds, by config key. Call it within the device's turn."""
     case = space.case
     plans = {config_key(config): plan for config in configs if (plan := space.plan(config))}
-    device.load(
-        "data", contents_of(case, {name: generate(tensor, name) for name, tensor in case.inputs.items()})
-    )
+    device.load("data", contents_of(case, generate_inputs(case)))
     device.compile(list(plans.values()))
     stopwatch = Stopwatch(device.time, case, None if device.adapter.kind.software else Canary())
     first = stopwatch.rounds({plan.id: (plan, 4, 100.0) for plan in plans.values()}, 2)

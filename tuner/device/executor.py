@@ -15,6 +15,7 @@ from tuner.device.heater import Heater
 from tuner.device.messages import Comparison, Contents, Probe, Slot
 from tuner.errors import TunerError
 from tuner.kernel.plan import Plan
+from tuner.kernel.strides import ceil_div
 
 # Work goes to the queue in parts of this length, so that encoding overlaps it and no watchdog fires.
 SUBMIT_US = 3e3
@@ -100,7 +101,9 @@ class Executor:
         factors = []
         for pipeline, group, grid in self._dispatches(plan, "data"):
             longest = grid.index(max(grid))
-            x, y, z = (-(-size // PILOT_SHARE) if axis == longest else size for axis, size in enumerate(grid))
+            x, y, z = (
+                ceil_div(size, PILOT_SHARE) if axis == longest else size for axis, size in enumerate(grid)
+            )
             self.clock.span([(pipeline, group, (x, y, z))])
             factors.append(max(1, math.prod(grid) / max(x * y * z, CONCURRENT_GROUPS)))
         return sum(time_us * factor for time_us, factor in zip(self.clock.read(), factors, strict=True))

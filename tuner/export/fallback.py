@@ -11,6 +11,7 @@ from tuner.kernel.space import Space
 from tuner.spec.case import Case, Config
 from tuner.store.outcomes import Outcome, safest_first
 from tuner.store.query import Query
+from tuner.store.records import FAILURES
 from tuner.store.results import Result
 
 
@@ -23,9 +24,7 @@ def fallback(
     classes = query.snapshot().classes
     studies = query.outcomes(case.id, list(dict.fromkeys(str(winner.class_id) for winner in winners)))
     # A Plan that failed on one adapter is no fallback for the others.
-    failed = {
-        one.plan_id for study in studies.values() for one in study if one.status not in ("ok", "too_slow")
-    }
+    failed = {one.plan_id for study in studies.values() for one in study if one.status in FAILURES}
     good = {key: _good(study) for key, study in studies.items()}
     checked = {one.plan_id for study in good.values() for one in study if one.checked != "data"} - failed
 

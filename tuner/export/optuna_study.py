@@ -8,6 +8,7 @@ from optuna.trial import FrozenTrial, TrialState
 
 from tuner.errors import UsageError
 from tuner.store.query import Query
+from tuner.store.records import FAILURES
 from tuner.store.results import Trial
 
 
@@ -39,7 +40,7 @@ def _distributions(trials: Sequence[Trial]) -> dict[str, BaseDistribution]:
 
 
 def _frozen(trial: Trial, distributions: dict[str, BaseDistribution]) -> FrozenTrial:
-    if trial.status not in ("ok", "too_slow"):
+    if trial.status in FAILURES:
         state = TrialState.FAIL
     else:
         state = TrialState.COMPLETE if trial.status == "ok" and trial.time_us else TrialState.PRUNED

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any, Literal, Self
 
 from tuner.hashing import content_id
+from tuner.kernel.strides import ceil_div
 from tuner.spec.case import Case
 
 Grid = tuple[int, int, int]
@@ -27,13 +28,13 @@ DEFAULT_LIMITS: Limits = {**COMPUTE_LIMITS, **SIZE_LIMITS}
 
 def padded(size_bytes: int) -> int:
     """Buffers come in whole 16-byte vectors, so that a vector access can reach the last element."""
-    return max(16, -(-size_bytes // 16) * 16)
+    return max(16, ceil_div(size_bytes, 16) * 16)
 
 
 def grid_for(workgroups: int) -> Grid:
     """A grid of at least that many workgroups, with a second dimension past 65,535."""
-    rows = max(1, -(-workgroups // COMPUTE_LIMITS["maxComputeWorkgroupsPerDimension"]))
-    return (-(-workgroups // rows), rows, 1)
+    rows = max(1, ceil_div(workgroups, COMPUTE_LIMITS["maxComputeWorkgroupsPerDimension"]))
+    return (ceil_div(workgroups, rows), rows, 1)
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from functools import cached_property
 from simpleeval import DEFAULT_OPERATORS, InvalidExpression, simple_eval
 
 from tuner.kernel.plan import Binding, Pass
+from tuner.kernel.strides import ceil_div
 
 _COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
 _STORAGE = re.compile(
@@ -66,7 +67,7 @@ def make_pass(
 
 
 def _round_up(value: int, multiple: int) -> int:
-    return -(-value // multiple) * multiple
+    return ceil_div(value, multiple) * multiple
 
 
 def _arguments(text: str) -> list[str]:

@@ -11,7 +11,7 @@ from tuner.search.stats import MIN_ROUNDS, ratio, summarise
 from tuner.search.stopwatch import Stopwatch, repeats_for
 from tuner.search.study import Session
 from tuner.spec.case import Config
-from tuner.spec.data import generate
+from tuner.spec.data import generate_inputs
 from tuner.store.records import Winner
 from tuner.store.results import Record
 
@@ -60,9 +60,7 @@ def compare(session: Session, name: str) -> HeadToHead:
     plans = query.plans([winner.plan_id for winner in pair.values()])
     case = query.cases(listing.op)[listing.case_id]
     require_host_memory(case)
-    device.load(
-        "data", contents_of(case, {key: generate(tensor, key) for key, tensor in case.inputs.items()})
-    )
+    device.load("data", contents_of(case, generate_inputs(case)))
     for plan in plans.values():
         device.probe(plan, WATCHDOG_US, check=False)
     repeats = repeats_for(current.time_us)

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import cached_property
 from pickle import PickleBuffer
 
 import numpy as np
@@ -17,7 +18,7 @@ from tuner.kernel.interface import Array, Arrays
 from tuner.kernel.memory import host_bytes
 from tuner.kernel.plan import padded
 from tuner.spec.case import Case
-from tuner.spec.data import GENERATOR_VERSION, generate
+from tuner.spec.data import GENERATOR_VERSION, generate_inputs
 
 # Raise it with any change to how outputs are compared, or to the planting helpers that kernels share.
 CHECKER_VERSION = 1
@@ -52,7 +53,7 @@ class Answer:
     absolute: Array
     relative: float
 
-    @property
+    @cached_property
     def tolerance(self) -> dict[str, float]:
         """As it is stored: where each element has its own bound, the largest."""
         finite = self.absolute[np.isfinite(self.absolute)]
@@ -104,7 +105,7 @@ class Oracle:
 
     def __init__(self, loaded: Loaded, case: Case) -> None:
         self._loaded, self._case = loaded, case
-        self._inputs = _WORKERS.submit(lambda: {name: generate(t, name) for name, t in case.inputs.items()})
+        self._inputs = _WORKERS.submit(generate_inputs, case)
         self._data = _WORKERS.submit(lambda: answer(loaded, case, "the case's data", self._inputs.result()))
         small = _PARALLEL_SETS * host_bytes(case) < psutil.virtual_memory().available
         self._hard = _WORKERS.submit(self._start_hard) if small else None

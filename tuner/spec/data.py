@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tuner.errors import Unsupported
-from tuner.spec.case import FLOAT_BYTES, Tensor
+from tuner.spec.case import FLOAT_BYTES, Case, Tensor
 from tuner.spec.recipe import Recipe, default_recipe
 
 GENERATOR_VERSION = 1
@@ -22,6 +22,10 @@ _MAX_THREADS = 16
 Array = NDArray[Any]
 # The elements from `start` up to `stop`.
 Source = Callable[[int, int], Array]
+
+
+def generate_inputs(case: Case) -> dict[str, Array]:
+    return {name: generate(tensor, name) for name, tensor in case.inputs.items()}
 
 
 def generate(tensor: Tensor, name: str) -> Array:

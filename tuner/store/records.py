@@ -6,13 +6,15 @@ import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from tuner.device.adapter import Adapter, Profile
 from tuner.hashing import content_id
 from tuner.spec.case import Config
 
 Status = Literal["ok", "wrong", "compile_error", "crashed", "timeout", "too_slow"]
+# Being slow is no failure.
+FAILURES = frozenset(get_args(Status)) - {"ok", "too_slow"}
 Depth = Literal["data", "hard", "confirmed"]
 """How far a config was checked: on the case's data, on the hard inputs too, or in NumPy as well."""
 Stage = Literal["probe", "screen", "final", "report"]
@@ -66,8 +68,7 @@ class Verdict:
 
     @property
     def failed(self) -> bool:
-        """Being slow is no failure."""
-        return self.status not in ("ok", "too_slow")
+        return self.status in FAILURES
 
     @property
     def message(self) -> str:

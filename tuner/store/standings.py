@@ -52,27 +52,17 @@ def first_seen(connection: Connection) -> dict[str, datetime]:
 
 def standing(events: Sequence[Event], limits: Profile, age: Mapping[str, datetime]) -> Event | None:
     """The winner of the newest environment that has one, unless its Plan has been revoked since."""
-    latest: dict[str, Event] = {}
-    revoked: set[str] = set()
-    for event in events:
-        if event.kind not in STANDING_KINDS or event.winner is None:
-            continue
-        if event.kind == "revoked":
-            revoked.add(event.winner.plan_id)
-        elif event.limits == limits:
-            latest[event.environment_id] = event
-    good = [event for event in latest.values() if not _revoked(event, events, revoked, age)]
+    decisive = [event for event in events if event.kind in STANDING_KINDS and event.winner]
+    revocations = [event for event in decisive if event.kind == "revoked"]
+    latest = {e.environment_id: e for e in decisive if e.kind != "revoked" and e.limits == limits}
+    good = [event for event in latest.values() if not any(_revokes(r, event, age) for r in revocations)]
     return max(good, key=lambda event: age[event.environment_id], default=None)
 
 
-def _revoked(event: Event, events: Sequence[Event], revoked: set[str], age: Mapping[str, datetime]) -> bool:
-    assert event.winner is not None
-    return event.winner.plan_id in revoked and any(
-        other.kind == "revoked"
-        and other.winner is not None
-        and other.winner.plan_id == event.winner.plan_id
-        and (other.at > event.at or age[other.environment_id] > age[event.environment_id])
-        for other in events
+def _revokes(revocation: Event, event: Event, age: Mapping[str, datetime]) -> bool:
+    assert revocation.winner is not None and event.winner is not None
+    return revocation.winner.plan_id == event.winner.plan_id and (
+        revocation.at > event.at or age[revocation.environment_id] > age[event.environment_id]
     )
 
 

@@ -12,6 +12,7 @@ from tuner.service.web.paging import Page, Window
 from tuner.service.web.plots import Chart, history_chart, study_chart
 from tuner.spec.case import Case, Config
 from tuner.store.query import Query
+from tuner.store.records import FAILURES
 from tuner.store.results import HistoryPoint, Result, Trial
 from tuner.store.snapshot import Environment, Listing
 
@@ -102,7 +103,7 @@ def study(query: Query, case_id: str, class_id: str, limits: Profile, window: Wi
     alike = defaultdict(list)
     for trial in trials:
         # Being slow is no failure.
-        if trial.status not in ("ok", "too_slow"):
+        if trial.status in FAILURES:
             alike[trial.status, str(trial.detail["message"]) if trial.detail else ""].append(trial.config)
     failures = [Failure(status, message, configs) for (status, message), configs in alike.items()]
     return Study(subject, winner, plan, study_chart(trials, winner), window.of(trials), failures)
