@@ -11,7 +11,7 @@ from benchmarks.common import table, timed
 from benchmarks.yardstick import long_samples_us
 from tuner import Tuner
 from tuner.device.device import Device
-from tuner.search.stats import ratio
+from tuner.measure.stats import ratio
 
 HERE = Path(__file__).parents[1]
 WAITS = {"clip": ("clip-f16-8m",), "core": ("--all", "--spec", "specs/core")}

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from tuner import Tuner, paths
-from tuner.spec.case import Case, Tensor
+from tuner.model.case import Case, Tensor
 from tuner.spec.write import case_json
 
 CORE = paths.SPECS / "core"

@@ -8,8 +8,8 @@ from pathlib import Path
 from benchmarks.common import CORE, described, random_specs, table
 from benchmarks.yardstick import long_times_us
 from tuner import Tuner
-from tuner.advice import Adviser
 from tuner.device.device import Device
+from tuner.guess.adviser import Adviser
 from tuner.kernel.space import Space, config_key
 
 

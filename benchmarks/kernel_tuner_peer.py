@@ -25,14 +25,14 @@ from kernel_tuner.observers.observer import BenchmarkObserver
 
 from benchmarks.common import CORE
 from tuner import Tuner
-from tuner.device.adapter import matching
 from tuner.device.clock import Clock
 from tuner.device.discovery import discover
 from tuner.device.gpu import Gpu
 from tuner.kernel.space import Space, knobs_for
-from tuner.search.stopwatch import repeats_for
+from tuner.measure.stopwatch import repeats_for
+from tuner.measure.verify.answers import answer
+from tuner.model.adapter import matching
 from tuner.spec.data import generate_inputs
-from tuner.verify.answers import answer
 
 
 class Times(BenchmarkObserver):  # type: ignore[misc]

@@ -16,10 +16,10 @@ from tuner import Tuner, paths
 from tuner.device.device import Device
 from tuner.kernel import Arrays, Plan
 from tuner.kernel.space import Space
-from tuner.spec.case import Case, Entry, Tensor
+from tuner.measure.verify.answers import contents_of
+from tuner.model.case import Case, Entry, Tensor
+from tuner.model.results import StudyResult
 from tuner.spec.data import generate_inputs
-from tuner.store.results import StudyResult
-from tuner.verify.answers import contents_of
 
 LARGE_BYTES = 16e6
 # A card stays awake for over a second after dense work.

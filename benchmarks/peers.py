@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from tuner.kernel import Arrays, Kernel
-from tuner.spec.case import Case
+from tuner.model.case import Case
 
 RUNS = 11
 

@@ -18,7 +18,7 @@ from statistics import mean, median
 
 from benchmarks import replay_peer
 from benchmarks.replay_space import Space
-from tuner.hashing import content_id
+from tuner.model.ids import content_id
 from tuner.search.proposals import BATCH, Proposals
 
 BUDGETS = (100, 200)

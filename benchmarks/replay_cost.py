@@ -5,8 +5,8 @@ import math
 import random
 import time
 
+from tuner.model.case import Config
 from tuner.search.proposals import BATCH, Proposals
-from tuner.spec.case import Config
 
 KNOBS = [f"KNOB_{number}" for number in range(8)]
 VALUES = (1, 2, 4, 6, 8)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from tuner.spec.case import Value
+from tuner.model.case import Value
 
 
 @dataclass(frozen=True)

@@ -15,12 +15,12 @@ import psycopg
 from sqlalchemy import Connection, Table
 
 from tuner import Tuner
-from tuner.device.adapter import Adapter, AdapterClass
 from tuner.kernel.catalog import Catalog
 from tuner.kernel.loading import Loaded
-from tuner.kernel.plan import COMPUTE_LIMITS, Capabilities, Plan
 from tuner.kernel.space import Space
-from tuner.spec.case import Case, Config, Entry, Knobs, Tensor
+from tuner.model.adapter import Adapter, AdapterClass
+from tuner.model.case import Case, Config, Entry, Knobs, Tensor
+from tuner.model.plan import COMPUTE_LIMITS, Capabilities, Plan
 from tuner.store import schema as db
 from tuner.store.calls import refresh_classes
 from tuner.store.database import Database, add_missing

@@ -4,12 +4,12 @@ import statistics
 from collections.abc import Collection, Sequence
 
 from tuner.device.device import Device
-from tuner.kernel.plan import Plan
 from tuner.kernel.space import Space, config_key
-from tuner.search.stopwatch import Canary, Stopwatch, repeats_for
-from tuner.spec.case import Case, Config
+from tuner.measure.stopwatch import Canary, Stopwatch, repeats_for
+from tuner.measure.verify.answers import contents_of
+from tuner.model.case import Case, Config
+from tuner.model.plan import Plan
 from tuner.spec.data import generate_inputs
-from tuner.verify.answers import contents_of
 
 
 def long_samples_us(

@@ -14,16 +14,16 @@ from tuner.version import VERSION
 
 if TYPE_CHECKING:
     from tuner.api import Tuner as Tuner
+    from tuner.model.results import Result as Result
+    from tuner.model.results import StudyResult as StudyResult
+    from tuner.model.results import Trial as Trial
     from tuner.search.options import Observer as Observer
-    from tuner.store.results import Result as Result
-    from tuner.store.results import StudyResult as StudyResult
-    from tuner.store.results import Trial as Trial
 
 __version__ = VERSION
 _HOMES = {
     "tuner.api": ("Tuner",),
     "tuner.search.options": ("Observer",),
-    "tuner.store.results": ("Result", "StudyResult", "Trial"),
+    "tuner.model.results": ("Result", "StudyResult", "Trial"),
 }
 __getattr__ = lazy_exports(_HOMES)
 if not TYPE_CHECKING:

@@ -13,13 +13,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 from tuner import paths
-from tuner.device.adapter import Adapter, Profile
 from tuner.device.device import DEFAULT_TIMEOUT_S, Device, list_adapters
 from tuner.errors import TunerError, UsageError
+from tuner.model.adapter import Adapter, Profile
+from tuner.model.case import Case, Entry, Knobs, Shape
+from tuner.model.select import folded, resolve_name, select
 from tuner.search.options import Observer, Options, Problem
 from tuner.service.fleet import LOST_AFTER_S
-from tuner.spec.case import Case, Entry, Knobs, Shape
-from tuner.spec.select import folded, resolve_name, select
 from tuner.store.rows import collector_paused
 from tuner.user_paths import user_path
 
@@ -27,18 +27,18 @@ if TYPE_CHECKING:
     import optuna
 
     from tuner.kernel.catalog import Catalog
-    from tuner.kernel.plan import Plan
-    from tuner.run import Output
+    from tuner.model.plan import Plan
+    from tuner.model.results import HistoryPoint, Result, StudyResult, Trial
+    from tuner.nightly.night import Summary
+    from tuner.onnx.importer import ImportReport
+    from tuner.run.call import Output
     from tuner.search.compare import HeadToHead
     from tuner.service.fleet.enqueue import Queued
     from tuner.service.fleet.worker import Shift
-    from tuner.service.nightly import Summary
-    from tuner.spec.onnx_import import ImportReport
     from tuner.store.merge import Merged
     from tuner.store.prune import Pruned
     from tuner.store.query import Query
     from tuner.store.records import Winner
-    from tuner.store.results import HistoryPoint, Result, StudyResult, Trial
 
 Paths = str | Path | Sequence[str | Path]
 
@@ -111,7 +111,7 @@ class Tuner:
         from tuner.spec.load import load_specs
 
         places = self._specs or self._kernels or [paths.SPECS]
-        entries = load_specs(places, op=op, known_ops=self.catalog.ops, notify=observer.notice)
+        entries = load_specs(places, op=op, known_ops=self.catalog.tensor_names, notify=observer.notice)
         self._listed = {(entry.op, entry.name): entry for entry in entries}
         return entries
 
@@ -230,7 +230,7 @@ class Tuner:
         adapter: str | None,
         limits: Profile,
     ) -> list[Result]:
-        from tuner import lookup
+        from tuner.guess import lookup
 
         if op is None or cases:
             raise UsageError("a shape needs an op, and no case names")
@@ -265,7 +265,7 @@ class Tuner:
         if measured and case.op not in self.catalog.ops:
             return measured
 
-        from tuner import lookup
+        from tuner.guess import lookup
 
         covered = {result.class_id for result in measured}
         guesses = lookup.answers(query, self.catalog, case, name, adapter, limits)
@@ -310,16 +310,16 @@ class Tuner:
         """Runs `op` on NumPy arrays with `best`'s config. The device stays open until `close`."""
         if adapter not in self._runners:
             self._runners[adapter] = Device(adapter)
-        from tuner import run
+        from tuner.run import call
 
-        case, arrays = run.prepare(self.catalog, op, inputs, attrs or {})
-        return run.run(self.query(create=True), self._runners[adapter], self.catalog, case, arrays)
+        case, arrays = call.prepare(self.catalog, op, inputs, attrs or {})
+        return call.run(self.query(create=True), self._runners[adapter], self.catalog, case, arrays)
 
     def nightly(self, *, adapter: str | None = None, budget_s: float | None = None) -> list[Summary]:
         """One summary for each adapter, or none if another copy is running."""
         deadline = time.monotonic() + (Options(budget_s=budget_s).budget_s or math.inf)
         with closing(Device(adapter)) as device:
-            from tuner.service.nightly import nightly
+            from tuner.nightly.night import nightly
 
             self._reload_edited_kernels()
             entries = self.cases()
@@ -329,7 +329,7 @@ class Tuner:
         self, model: str | Path, out: str | Path, *, dims: Mapping[str, int] | None = None
     ) -> ImportReport:
         """Writes spec files for an ONNX model's distinct calls. `dims` gives its symbolic sizes."""
-        from tuner.spec.onnx_import import import_model
+        from tuner.onnx.importer import import_model
 
         ops = {op: loaded.kernel for op, loaded in self.catalog.ops.items()}
         return import_model(

@@ -6,8 +6,8 @@ import numpy as np
 
 from tuner.device.device import Device
 from tuner.kernel import Array, Plan, borders
-from tuner.spec.case import Case, Tensor
-from tuner.verify.answers import contents_of
+from tuner.measure.verify.answers import contents_of
+from tuner.model.case import Case, Tensor
 
 SETS = 90
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from tuner.spec.case import Config, Shape
+from tuner.model.case import Config, Shape
 
 
 @dataclass(frozen=True)

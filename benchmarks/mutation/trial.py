@@ -9,11 +9,11 @@ from benchmarks.mutation.bugs import Bug, bugs_in
 from benchmarks.mutation.likeness import alike
 from benchmarks.mutation.subjects import Call
 from tuner.kernel.catalog import Catalog
-from tuner.kernel.plan import Plan
-from tuner.search.bench import Bench, Candidate
+from tuner.measure.bench import Bench, Candidate
+from tuner.model.case import Entry, Tensor, config_text
+from tuner.model.plan import Plan
 from tuner.search.options import Options
 from tuner.search.study import Session, Study
-from tuner.spec.case import Entry, Tensor, config_text
 from tuner.store.records import Verdict
 from tuner.wgsl.module import Module
 from tuner.wgsl.zeroing import with_zeroing

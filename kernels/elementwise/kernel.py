@@ -24,7 +24,7 @@ from tuner.kernel import (
     make_pass,
     plant,
 )
-from tuner.spec.case import Case, Config, Shape
+from tuner.model.case import Case, Config, Shape
 
 from .ops import OPS, Op
 

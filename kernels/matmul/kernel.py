@@ -23,7 +23,7 @@ from tuner.kernel import (
     grid_for,
     make_pass,
 )
-from tuner.spec.case import Case, Config, Shape, Value
+from tuner.model.case import Case, Config, Shape, Value
 
 TEMPLATES = Templates(__file__)
 MAX_ACCUMULATORS = 128

@@ -23,7 +23,7 @@ from tuner.kernel import (
     make_pass,
     plant,
 )
-from tuner.spec.case import Case, Config, Shape
+from tuner.model.case import Case, Config, Shape
 
 from .maps import OPS, IndexMap, Op
 from .tiling import tiling

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from tuner.spec.case import Shape
+from tuner.model.case import Shape
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ from tuner.kernel import (
     grid_for,
     make_pass,
 )
-from tuner.spec.case import FLOAT_BYTES, Case, Config, Shape, Value
+from tuner.model.case import FLOAT_BYTES, Case, Config, Shape, Value
 
 from .layout import Share, Walk, folded_walk, merging, share, walk
 from .ops import OPS, SOFTMAX, Axes, Op

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cache
 
 from tuner.kernel import Dim, ceil_div, collapse, dense, in_vectors
-from tuner.spec.case import Shape
+from tuner.model.case import Shape
 
 # Loads that a thread has in flight. In a loop, fewer of the widest ones leave registers for more threads.
 UNROLL = 8

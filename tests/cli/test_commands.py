@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from filelock import FileLock
 
-from tuner.hashing import content_id
+from tuner.model.ids import content_id
 
 ROOT = Path(__file__).parents[2]
 SHARED = ROOT.parent / "shared"

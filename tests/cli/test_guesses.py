@@ -5,11 +5,11 @@ from dataclasses import replace
 import pytest
 
 from tuner import Tuner, TunerError
-from tuner.device.adapter import Adapter, AdapterClass
-from tuner.device.pci import names_in
-from tuner.kernel.plan import DEFAULT_LIMITS
 from tuner.kernel.space import Space
-from tuner.spec.case import Entry, Tensor
+from tuner.model.adapter import Adapter, AdapterClass
+from tuner.model.case import Entry, Tensor
+from tuner.model.pci import names_in
+from tuner.model.plan import DEFAULT_LIMITS
 from tuner.store.ledger import Ledger
 from tuner.store.records import Run, Timing, Verdict, Winner
 

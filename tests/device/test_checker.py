@@ -6,9 +6,9 @@ from hypothesis import strategies as st
 
 from tuner.device.messages import POISON, UNCHECKED, Check, Expectation
 from tuner.kernel import Plan, make_pass
-from tuner.spec.case import Case, Tensor
-from tuner.verify.answers import Answer, contents_of
-from tuner.verify.confirm import compare
+from tuner.measure.verify.answers import Answer, contents_of
+from tuner.measure.verify.confirm import compare
+from tuner.model.case import Case, Tensor
 
 COPY = """@group(0) @binding(0) var<storage> x: array<u32>;
 @group(0) @binding(1) var<storage, read_write> y: array<u32>;

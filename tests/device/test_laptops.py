@@ -5,7 +5,8 @@ import pytest
 from tuner.device.device import Device
 from tuner.device.messages import Probe
 from tuner.kernel.space import Space
-from tuner.search import screening, stopwatch
+from tuner.measure import stopwatch
+from tuner.search import screening
 from tuner.search.study import Study
 
 # The two slow ones tie, and the last to be screened is the fastest.

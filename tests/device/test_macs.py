@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tuner.device.adapter import AdapterClass
+from tuner.model.adapter import AdapterClass
 
 
 @pytest.mark.parametrize(

@@ -6,8 +6,8 @@ from tuner import TunerError
 from tuner.device.device import Device
 from tuner.device.messages import Contents
 from tuner.device.spin import spin
-from tuner.kernel.plan import Plan
-from tuner.spec.case import Case, Tensor
+from tuner.model.case import Case, Tensor
+from tuner.model.plan import Plan
 
 CASE = Case("Op", {}, {"y": Tensor((4,), "float32")})
 SHORT, LONG = ((Plan.of(CASE, [spin("y", steps)]), 1, 1.0) for steps in (100, 60000))

@@ -4,10 +4,10 @@ import json
 import subprocess
 from pathlib import Path
 
-from tuner.device.adapter import Adapter, AdapterClass
 from tuner.kernel.catalog import Catalog
-from tuner.kernel.plan import DEFAULT_LIMITS
-from tuner.spec.case import Entry, Tensor
+from tuner.model.adapter import Adapter, AdapterClass
+from tuner.model.case import Entry, Tensor
+from tuner.model.plan import DEFAULT_LIMITS
 from tuner.store.ledger import Ledger
 from tuner.store.records import Run, Timing, Verdict, Winner
 

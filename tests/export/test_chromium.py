@@ -12,9 +12,9 @@ from playwright.sync_api import sync_playwright
 
 from tests.export.support import ROOT, case_of, manifest_of
 from tuner.api import Tuner
+from tuner.measure.verify.answers import answer
 from tuner.spec.data import generate
 from tuner.spec.write import case_json
-from tuner.verify.answers import answer
 
 FLAGS = ["--enable-unsafe-webgpu", "--use-webgpu-adapter=swiftshader"]
 # One config each, none of them the default, so that the winner and the fallback are different Plans.

@@ -24,7 +24,7 @@ from tuner.errors import TunerError, UsageError
 from tuner.export.manifest import json_schema
 from tuner.export.spellings import attr_spellings
 from tuner.kernel.catalog import Catalog
-from tuner.spec.case import Tensor
+from tuner.model.case import Tensor
 from tuner.spec.write import case_json
 
 SUM = case_of("ReduceSum", [4, 32768], axes=[1])

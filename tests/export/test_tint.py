@@ -8,9 +8,9 @@ import pytest
 
 from tests.export.support import CATALOG, case_of, on_dawn
 from tuner.export.browser import for_browsers
-from tuner.kernel.plan import COMPUTE_LIMITS, Capabilities, Plan
 from tuner.kernel.space import Space
 from tuner.kernel.wgsl import make_pass
+from tuner.model.plan import COMPUTE_LIMITS, Capabilities, Plan
 
 PORTABLE = Capabilities(frozenset({"shader-f16", "subgroups"}))
 SMALL_GROUPS = {"WORKGROUP_SIZE": 64, "ITEMS": 1}

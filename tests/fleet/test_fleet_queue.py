@@ -16,13 +16,13 @@ from tests.fleet.hand import Hand, sql
 from tests.store.made_up import CARD, KIND, OTHER_CARD, MadeUp, entry
 from tuner import Tuner
 from tuner.errors import DatabaseError, TunerError, UsageError
+from tuner.model.case import Tensor
 from tuner.service.fleet import attempts, setup
 from tuner.service.fleet.attempts import MAX_FAILURES
 from tuner.service.fleet.connector import manager
 from tuner.service.fleet.enqueue import enqueue
 from tuner.service.fleet.order import Order
 from tuner.service.fleet.status import fleet_status
-from tuner.spec.case import Tensor
 from tuner.store import schema as db
 from tuner.store.database import Database
 

@@ -12,9 +12,9 @@ from tests.fleet.hand import Hand
 from tuner import Tuner
 from tuner.device.device import Device
 from tuner.errors import UsageError
+from tuner.model.case import Tensor
 from tuner.service.fleet.attempts import MAX_FAILURES
 from tuner.service.fleet.enqueue import enqueue
-from tuner.spec.case import Tensor
 
 KERNEL = """
 import os, signal

@@ -4,10 +4,10 @@ import numpy as np
 
 from tuner.device.messages import Check
 from tuner.kernel.space import Space
-from tuner.run import prepare
-from tuner.verify.answers import contents_of
-from tuner.verify.confirm import compare
-from tuner.verify.oracle import Oracle
+from tuner.measure.verify.answers import contents_of
+from tuner.measure.verify.confirm import compare
+from tuner.measure.verify.oracle import Oracle
+from tuner.run.call import prepare
 
 
 def space_of(device, catalog, case, limits="portable"):

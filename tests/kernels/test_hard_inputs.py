@@ -10,9 +10,9 @@ from tuner import Tuner
 from tuner.device.messages import Check
 from tuner.kernel import Capabilities
 from tuner.kernel.space import Space
-from tuner.spec.case import Tensor
+from tuner.measure.verify.oracle import Oracle
+from tuner.model.case import Tensor
 from tuner.spec.data import generate_inputs
-from tuner.verify.oracle import Oracle
 
 ROWS = {"axes": [-1]}
 UNGUARDED = ("s.peak - above_minus_inf(peak)", "s.peak - peak")

@@ -6,7 +6,7 @@ import pytest
 from tests.kernels.checking import outputs, space_of
 from tuner import Tuner, TunerError
 from tuner.device.device import Device
-from tuner.spec.case import Tensor
+from tuner.model.case import Tensor
 
 inf, nan, LOWEST = np.inf, np.nan, np.finfo(np.float32).min
 f32, f16 = np.float32, np.float16

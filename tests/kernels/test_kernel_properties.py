@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from tests.kernels.checking import assert_right, space_of
 from tuner.kernel.catalog import Catalog
-from tuner.spec.case import Tensor
+from tuner.model.case import Tensor
 
 OPS = Catalog().ops
 SIZES = st.sampled_from([5, 64, 1, 2, 3, 4, 8, 12, 33, 100, 257, 1024, 4099])

@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 
 from tuner import Tuner
-from tuner.kernel.plan import Capabilities
 from tuner.kernel.space import Space
+from tuner.model.plan import Capabilities
 
 ROOT = Path(__file__).parents[2]
 PINNED = json.loads(Path(__file__).with_name("ids.json").read_text())

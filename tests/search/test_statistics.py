@@ -9,12 +9,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tuner.kernel.plan import Plan
-from tuner.search.race import race
-from tuner.search.recheck import is_slower
-from tuner.search.stats import median_interval, ratio, summarise
-from tuner.search.stopwatch import Canary, Stopwatch, repeats_for
-from tuner.spec.case import Case, Tensor
+from tuner.measure.race import race
+from tuner.measure.stats import median_interval, ratio, summarise
+from tuner.measure.stopwatch import Canary, Stopwatch, repeats_for
+from tuner.model.case import Case, Tensor
+from tuner.model.plan import Plan
+from tuner.nightly.recheck import is_slower
 from tuner.store.records import Winner
 
 CLOCKS = {
@@ -112,7 +112,7 @@ class Card:
     def __init__(self, monkeypatch):
         self.passes, self.slowdown, self.canary = 0, lambda tick: 1, Canary(90.0)
         clock = SimpleNamespace(perf_counter=lambda: self.passes / 1e3)
-        monkeypatch.setattr("tuner.search.stopwatch.time", clock)
+        monkeypatch.setattr("tuner.measure.stopwatch.time", clock)
 
     def run(self, batches):
         first, self.passes = self.passes, self.passes + len(batches)

@@ -9,9 +9,9 @@ import pytest
 from onnx import helper, numpy_helper
 
 from tuner.errors import UsageError
+from tuner.onnx.importer import import_model
 from tuner.spec.data import generate
 from tuner.spec.load import load_specs
-from tuner.spec.onnx_import import import_model
 
 OPS = {
     op: SimpleNamespace(inputs=inputs, output="y")

@@ -5,8 +5,9 @@ import numpy as np
 import pytest
 
 from tuner.errors import Unsupported
-from tuner.spec.case import Tensor
-from tuner.spec.data import GENERATOR_VERSION, generate
+from tuner.model.case import Tensor
+from tuner.spec.data import generate
+from tuner.version import GENERATOR_VERSION
 
 COUNT = 600_001  # Three chunks, the last one partial.
 RECIPES = {

@@ -17,7 +17,7 @@ from tuner.spec.document import MAX_FILE_BYTES
 from tuner.spec.load import load_specs
 from tuner.spec.models import MAX_CASES
 
-OPS = Catalog().ops
+OPS = Catalog().tensor_names
 SHARED = SPECS.parent.parent / "shared"
 needs_shared = pytest.mark.skipif(not (SHARED / "upstream").is_dir(), reason="../shared is absent")
 

@@ -1,8 +1,8 @@
 import pytest
 
-from tuner.spec.case import Case, Tensor
+from tuner.model.case import Case, Tensor
+from tuner.model.tensor_names import TensorNames
 from tuner.spec.metrics import MetricError, MissingValue, evaluate
-from tuner.spec.tensor_names import TensorNames
 
 CASE = Case("Op", {"x": Tensor((3, 5), "float16")}, {"y": Tensor((), "float16")}, {"axes": [1], "n": 2})
 NAMES = TensorNames(("x",), ("y",), {"data": "x"})

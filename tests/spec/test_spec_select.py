@@ -1,8 +1,8 @@
 import pytest
 
 from tuner.errors import UsageError
-from tuner.spec.case import Case, Entry
-from tuner.spec.select import resolve_name, select
+from tuner.model.case import Case, Entry
+from tuner.model.select import resolve_name, select
 
 KNOWN = [("Clip", "1m_f32"), ("Sin", "1m_f32"), ("Clip", "clip-f16-8m"), ("Sin", "a/B"), ("Sin", "a/b")]
 ENTRIES = [Entry(name, Case(op, {}, {}), preset="smoke" if "8m" in name else None) for op, name in KNOWN]

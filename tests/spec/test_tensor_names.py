@@ -6,9 +6,9 @@ import onnx
 import pytest
 
 from tuner import Tuner, TunerError
+from tuner.model.case import Tensor
+from tuner.model.tensor_names import TensorNames
 from tuner.paths import SPECS
-from tuner.spec.case import Tensor
-from tuner.spec.tensor_names import TensorNames
 
 FILES = {path.stem: path for path in SPECS.glob("*/*.json")}
 

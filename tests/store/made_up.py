@@ -7,9 +7,9 @@ from unittest.mock import patch
 
 from sqlalchemy import select
 
-from tuner.device.adapter import Adapter, AdapterClass
-from tuner.kernel.plan import COMPUTE_LIMITS, Binding, Pass, Plan
-from tuner.spec.case import Case, Entry, Metric, Tensor
+from tuner.model.adapter import Adapter, AdapterClass
+from tuner.model.case import Case, Entry, Metric, Tensor
+from tuner.model.plan import COMPUTE_LIMITS, Binding, Pass, Plan
 from tuner.store import schema as db
 from tuner.store.database import Database
 from tuner.store.ledger import Ledger

@@ -18,8 +18,8 @@ from tests.store.made_up import MadeUp
 from tuner import Tuner
 from tuner.errors import DatabaseError
 from tuner.service.fleet.status import fleet_status
-from tuner.service.web.reader import Reader
 from tuner.store.database import Database
+from tuner.web.reader import Reader
 
 SETTINGS = """
 [databases]

@@ -8,7 +8,7 @@ import pytest
 from tests.study.faulty import write_kernel
 from tuner import Observer, Tuner, TunerError
 from tuner.device.device import Device
-from tuner.service.nightly import maintain
+from tuner.nightly.night import maintain
 
 
 @pytest.fixture

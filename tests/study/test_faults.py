@@ -84,7 +84,7 @@ def test_a_device_process_killed_from_outside_blames_no_config(tmp_path):
 
 
 def test_the_read_back_catches_what_the_gpu_checker_misses(tmp_path, monkeypatch):
-    from tuner.verify import answers
+    from tuner.measure.verify import answers
 
     real = answers.Expectation
     monkeypatch.setattr(answers, "Expectation", lambda v, a, _, *rest, **more: real(v, a, 1e9, *rest, **more))
@@ -118,7 +118,7 @@ def test_without_timestamps_the_host_times_and_says_so(tmp_path):
 
 @pytest.mark.parametrize("settled", [True, False])
 def test_an_unsettled_result_does_not_displace_a_good_one(tmp_path, monkeypatch, settled):
-    from tuner.search import stopwatch
+    from tuner.measure import stopwatch
 
     with Tuner(tmp_path / "t.db", kernel=write_kernel(tmp_path / "k", ["slow", "none"])) as tuner:
         tuner.study(overrides={"FAULT": ["slow"]})
@@ -126,7 +126,7 @@ def test_an_unsettled_result_does_not_displace_a_good_one(tmp_path, monkeypatch,
         real = stopwatch.Stopwatch
         monkeypatch.setattr(stopwatch, "CANARY_TOLERANCE", 1e9 if settled else 0.01)
         monkeypatch.setattr(
-            "tuner.search.bench.Stopwatch", lambda run, case, _: real(run, case, stopwatch.Canary(), 0)
+            "tuner.measure.bench.Stopwatch", lambda run, case, _: real(run, case, stopwatch.Canary(), 0)
         )
         (result,) = tuner.study()
         assert (result.config["FAULT"], result.settled) == ("none" if settled else "slow", True)

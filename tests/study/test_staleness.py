@@ -15,10 +15,10 @@ from tests.study.twice import case, rewrite, write_twice
 from tuner import TunerError, paths
 from tuner.errors import UsageError
 from tuner.kernel import source
-from tuner.search import stopwatch
-from tuner.service.web.report import write_report
-from tuner.service.web.views import Filter
+from tuner.measure import stopwatch
 from tuner.store import schema as db
+from tuner.web.report import write_report
+from tuner.web.views import Filter
 
 READERS = {
     "a data file": ("", "float(open(FILE).read()) * x"),

@@ -10,10 +10,10 @@ import pytest
 from tests.store.made_up import clock_off_by
 from tests.study.twice import PICKY, case, rewrite, write_twice
 from tuner import Observer, TunerError
-from tuner.search import bench
-from tuner.service.web import views
-from tuner.service.web.paging import Window
+from tuner.measure import bench
 from tuner.store.ledger import Ledger
+from tuner.web import views
+from tuner.web.paging import Window
 
 
 @pytest.fixture

@@ -174,12 +174,12 @@ def test_structs_pointers_atomics_and_side_effects_keep_their_meaning_under_watc
 
 
 def test_a_long_watched_run_goes_in_slices_and_still_finds_the_fault(mine, monkeypatch):
-    monkeypatch.setattr("tuner.verify.verifier.WATCH_FACTOR", 1e5)
+    monkeypatch.setattr("tuner.measure.verify.verifier.WATCH_FACTOR", 1e5)
     assert mine("if (i < N) { y[i] = x[i]; }", "lambda x: x") is None
     assert "a store to y" in mine("y[i] = x[i];", "lambda x: x")
 
 
 def test_watched_plans_that_compile_ahead_as_on_a_discrete_card_find_the_same(mine, monkeypatch):
-    monkeypatch.setattr("tuner.device.adapter.Adapter.shares_host_memory", False)
+    monkeypatch.setattr("tuner.model.adapter.Adapter.shares_host_memory", False)
     assert mine("if (i < N) { y[i] = x[i]; }", "lambda x: x") is None
     assert "a store to y" in mine("y[i] = x[i];", "lambda x: x")

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tuner import Tuner, TunerError
-from tuner.verify.tolerance import count_terms, derive
+from tuner.measure.verify.tolerance import count_terms, derive
 
 SMALL = {"dist": "normal", "scale": 1e-4}
 TIES = {"data": {"kind": "cycle", "values": [0.5, 1.5, 2.5, 0.3, 1.7]}}

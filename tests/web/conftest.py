@@ -11,10 +11,10 @@ import pytest
 
 from benchmarks.scale_data import Size, copy_to_postgres, generate
 from tuner import Tuner
-from tuner.device.adapter import Adapter, AdapterClass
-from tuner.kernel.plan import COMPUTE_LIMITS, Capabilities
 from tuner.kernel.space import Space
-from tuner.spec.case import Entry, Metric, Tensor
+from tuner.model.adapter import Adapter, AdapterClass
+from tuner.model.case import Entry, Metric, Tensor
+from tuner.model.plan import COMPUTE_LIMITS, Capabilities
 from tuner.store.ledger import Ledger
 from tuner.store.records import Run, Timing, Verdict, Winner
 

@@ -17,8 +17,8 @@ from hypothesis import strategies as st
 from tests.postgres import PASSWORD
 from tuner import Tuner
 from tuner.cli import output
-from tuner.service.web.paging import Window
 from tuner.store import query as query_module
+from tuner.web.paging import Window
 
 CASE = "Clip/1m_f32-0"
 

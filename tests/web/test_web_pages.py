@@ -5,8 +5,8 @@ from playwright.sync_api import expect, sync_playwright
 
 from tuner import Tuner, TunerError
 from tuner.service.fleet import attempts
-from tuner.service.web import report
-from tuner.service.web.views import Filter
+from tuner.web import report
+from tuner.web.views import Filter
 
 
 @pytest.fixture(scope="module")

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tuner.kernel import make_pass
-from tuner.kernel.plan import Binding
+from tuner.model.plan import Binding
 from tuner.wgsl.module import Module
 from tuner.wgsl.syntax import WgslError
 from tuner.wgsl.tokens import tokens, without_comments

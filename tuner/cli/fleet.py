@@ -10,8 +10,8 @@ from tuner.cli.database import Discreet
 from tuner.cli.nightly import status_for
 from tuner.cli.output import say, show, show_json, show_table
 from tuner.errors import TunerError
+from tuner.model.display import age
 from tuner.service.fleet import LOST_AFTER_S
-from tuner.wording import age
 
 
 @app.command(cls=Discreet)

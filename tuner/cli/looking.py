@@ -25,8 +25,8 @@ from tuner.cli.app import (
 from tuner.cli.output import say, show_json, show_records, show_table
 from tuner.cli.results import remarks, show_results
 from tuner.errors import UsageError
-from tuner.spec.case import Shape, config_text
-from tuner.wording import adapter_name, duration, factor, interval
+from tuner.model.case import Shape, config_text
+from tuner.model.display import adapter_name, duration, factor, interval
 
 
 @app.command()

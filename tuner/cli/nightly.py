@@ -13,8 +13,8 @@ from tuner.cli.database import Discreet
 from tuner.cli.output import show, show_json
 
 if TYPE_CHECKING:
+    from tuner.nightly.night import Summary
     from tuner.service.fleet.enqueue import Queued
-    from tuner.service.nightly import Summary
 
 REGRESSION_STATUS = 3
 

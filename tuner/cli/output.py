@@ -11,7 +11,7 @@ from itertools import islice
 from typing import TYPE_CHECKING, TypeVar
 
 if TYPE_CHECKING:
-    from tuner.store.results import Record
+    from tuner.model.results import Record
 
 T = TypeVar("T")
 # Names and messages come from specs, drivers and compilers, and must not steer the terminal.

@@ -4,9 +4,9 @@ import sys
 from typing import TYPE_CHECKING
 
 from tuner.cli.output import say
+from tuner.model.case import Entry
+from tuner.model.display import duration
 from tuner.search.options import Observer
-from tuner.spec.case import Entry
-from tuner.wording import duration
 
 if TYPE_CHECKING:
     import rich.progress

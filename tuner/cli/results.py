@@ -7,11 +7,11 @@ from itertools import chain, islice
 from typing import TYPE_CHECKING
 
 from tuner.cli.output import show, show_table
-from tuner.spec.case import config_text
-from tuner.wording import adapter_name, age, duration, factor, interval, marks
+from tuner.model.case import config_text
+from tuner.model.display import adapter_name, age, duration, factor, interval, marks
 
 if TYPE_CHECKING:
-    from tuner.store.results import Result
+    from tuner.model.results import Result
 
 _TIES_SHOWN = 3
 

@@ -7,7 +7,7 @@ import typer
 from tuner.api import Tuner
 from tuner.cli.output import say
 from tuner.errors import UsageError
-from tuner.spec.case import Entry
+from tuner.model.case import Entry
 
 
 class CommandTuner(Tuner):

@@ -25,10 +25,9 @@ from tuner.cli.output import say, show, show_json, show_table
 from tuner.cli.results import show_result
 from tuner.device.device import DEFAULT_TIMEOUT_S
 from tuner.errors import TunerError, UsageError
+from tuner.model.case import config_text
+from tuner.model.display import duration
 from tuner.search.options import Problem
-from tuner.spec.case import config_text
-from tuner.spec.tensor_names import TensorNames
-from tuner.wording import duration
 
 _FEATURES = ("shader-f16", "subgroups", "timestamp-query")
 
@@ -160,9 +159,9 @@ def run(
     ((name, path),) = pairs("--output", [output]).items()
     out = written_path(path, db)
     with open_tuner(db, kernel=kernel) as tuner:
-        found = tuner.catalog.find(op).kernel
-        if TensorNames.of(found).own(name, "outputs") != found.output:
-            raise UsageError(f"--output: the output of {op} is named {found.output}, not {name}")
+        names = tuner.catalog.find(op).tensor_names
+        if names.own(name, "outputs") not in names.outputs:
+            raise UsageError(f"--output: the output of {op} is named {names.outputs[0]}, not {name}")
         arrays = {key: load_input(file) for key, file in pairs("--input", inputs).items()}
         result = tuner.run(op, arrays, attributes(attrs), adapter=adapter)
     save_array(out, result.array)

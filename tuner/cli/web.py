@@ -15,11 +15,11 @@ from tuner.cli.progress import Progress
 from tuner.errors import UsageError
 
 if TYPE_CHECKING:
-    from tuner.service.web.reader import Reader
+    from tuner.web.reader import Reader
 
 
 def _open(db: str | None, spec: list[Path] | None, kernel: list[Path] | None) -> Reader:
-    from tuner.service.web.reader import Reader
+    from tuner.web.reader import Reader
 
     return Reader(
         chosen_db(db), spec=read_paths(spec), kernel=read_paths(kernel), observer=Progress(quiet=True)
@@ -46,7 +46,7 @@ def serve(
     for name in names or ():
         if not re.fullmatch(r"[\w.-]+|\[[0-9A-Fa-f:]+\]", name):
             raise UsageError(f"--allow-host takes a name without a scheme or a port, not {name!r}")
-    from tuner.service.web import server
+    from tuner.web import server
 
     with _open(db, spec, kernel) as tuner:
         for entry in tuner.cases():
@@ -66,8 +66,8 @@ def report(
     db: Db = None,
 ) -> None:
     """Write the overview and the studies as one HTML file."""
-    from tuner.service.web.report import write_report
-    from tuner.service.web.views import Filter
+    from tuner.web.report import write_report
+    from tuner.web.views import Filter
 
     out = written_path(out, db)
     with _open(db, spec, kernel) as tuner:

@@ -8,7 +8,7 @@ from typing import Any
 from tuner.device.clock import read_staging
 from tuner.device.gpu import USAGE, Gpu, Range
 from tuner.device.messages import MAX_CHECKS, NOTES_BYTES, POISON, Comparison, Expectation
-from tuner.kernel.plan import Binding, Pass
+from tuner.model.plan import Binding, Pass
 
 _WGSL = Path(__file__).with_name("check.wgsl").read_text()
 _READ = ("output", "expected", "absolute", "rule")

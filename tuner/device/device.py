@@ -6,11 +6,11 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from typing import TYPE_CHECKING, Any, Self
 
-from tuner.device.adapter import Adapter
 from tuner.device.messages import Check, Comparison, Contents, Probe, Slot
 from tuner.device.process import DeviceFault, Process
 from tuner.errors import TunerError, UsageError
-from tuner.kernel.plan import Plan
+from tuner.model.adapter import Adapter
+from tuner.model.plan import Plan
 
 if TYPE_CHECKING:
     from tuner.device.locks import CardLock

@@ -10,8 +10,8 @@ from typing import Any
 import wgpu
 from wgpu.backends.wgpu_native.extras import set_instance_extras
 
-from tuner.device.adapter import Adapter, AdapterClass
-from tuner.kernel.plan import DEFAULT_LIMITS
+from tuner.model.adapter import Adapter, AdapterClass
+from tuner.model.plan import DEFAULT_LIMITS
 
 # The features that Plans and timing use: WebGPU's name, and wgpu's.
 FEATURES = {"shader-f16": "shader-f16", "subgroups": "subgroup", "timestamp-query": "timestamp-query"}

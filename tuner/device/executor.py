@@ -6,7 +6,6 @@ from concurrent.futures import wait
 from dataclasses import dataclass
 from pickle import PickleBuffer
 
-from tuner.device.adapter import OPENGL, Adapter, matching
 from tuner.device.checker import Checker
 from tuner.device.clock import Clock
 from tuner.device.discovery import discover
@@ -26,8 +25,9 @@ from tuner.device.messages import (
     Slot,
 )
 from tuner.errors import TunerError
-from tuner.kernel.plan import Plan
-from tuner.kernel.strides import ceil_div
+from tuner.model.adapter import OPENGL, Adapter, matching
+from tuner.model.plan import Plan
+from tuner.model.strides import ceil_div
 
 # Work goes to the queue in parts of this length, so that encoding overlaps it and no watchdog fires.
 SUBMIT_US = 3e3

@@ -8,10 +8,10 @@ from typing import Any
 
 import wgpu
 
-from tuner.device.adapter import Adapter
 from tuner.device.discovery import FEATURES
 from tuner.device.messages import POISON, Bytes, CompileError
-from tuner.kernel.plan import Binding, Grid, Pass, padded
+from tuner.model.adapter import Adapter
+from tuner.model.plan import Binding, Grid, Pass, padded
 
 USAGE = wgpu.BufferUsage
 _STORAGE = USAGE.STORAGE | USAGE.COPY_SRC | USAGE.COPY_DST

@@ -12,8 +12,8 @@ from weakref import WeakValueDictionary
 
 from filelock import BaseFileLock, FileLock, Timeout
 
-from tuner.device.adapter import Adapter
 from tuner.errors import TunerError, UsageError
+from tuner.model.adapter import Adapter
 
 # filelock refuses an endless wait for a lock that this thread took, though that one may only be lent.
 _LONGEST_WAIT_S = 1e9

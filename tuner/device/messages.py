@@ -7,7 +7,7 @@ from pickle import PickleBuffer
 from typing import Literal
 
 from tuner.errors import TunerError
-from tuner.kernel.plan import Plan
+from tuner.model.plan import Plan
 
 # A NaN both as one f32 and as two f16. It is the usual fill of outputs, scratch and padding.
 POISON = 0x7FF57FF5
@@ -51,7 +51,7 @@ class Contents:
 
 @dataclass(frozen=True)
 class Control:
-    """How to run a watched Plan. See tuner/verify/watch.py."""
+    """How to run a watched Plan. See tuner/measure/verify/watch.py."""
 
     spoiled: int = 0
     """A bit for each note whose loads out of bounds give `junk`. The others give the last element."""

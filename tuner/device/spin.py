@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from tuner.kernel.plan import Binding, Pass
+from tuner.model.plan import Binding, Pass
 
 _WGSL = Path(__file__).with_suffix(".wgsl").read_text()
 # About 0.1 ms at 2 GHz.

@@ -4,13 +4,13 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Literal, get_args
 
-from tuner.device.adapter import Profile
 from tuner.errors import UsageError
 from tuner.export.bundle import bundle_files
 from tuner.export.folder import replace_export
 from tuner.export.trials import csv_files, t4_files
 from tuner.kernel.catalog import Catalog
-from tuner.spec.case import Entry
+from tuner.model.adapter import Profile
+from tuner.model.case import Entry
 from tuner.store.query import Query
 
 Format = Literal["bundle", "csv", "t4"]

@@ -3,8 +3,8 @@
 import re
 
 from tuner.export.manifest import BrowserPlan, Step
-from tuner.hashing import content_id
-from tuner.kernel.plan import Plan
+from tuner.model.ids import content_id
+from tuner.model.plan import Plan
 
 # WGSL's language extensions need no directive, so only their use shows them.
 _LANGUAGE_FEATURES = {

@@ -5,25 +5,25 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from tuner.advice import Adviser, Target
-from tuner.device.adapter import AdapterClass, Profile
-from tuner.device.pci import names_in
 from tuner.export import manifest
 from tuner.export.browser import for_browsers
 from tuner.export.fallback import fallback
 from tuner.export.folder import Files
 from tuner.export.manifest import CaseEntry, Choice, Manifest, Measurement, TensorType
 from tuner.export.spellings import attr_spellings
-from tuner.hashing import canonical_json, content_id
+from tuner.guess.adviser import Adviser, Target
+from tuner.guess.lookup import capabilities_for
 from tuner.kernel.catalog import Catalog
 from tuner.kernel.loading import Loaded
-from tuner.kernel.plan import Plan
 from tuner.kernel.space import Space
-from tuner.lookup import capabilities_for
-from tuner.spec.case import Case, Entry
+from tuner.model.adapter import AdapterClass, Profile
+from tuner.model.case import Case, Entry
+from tuner.model.ids import canonical_json, content_id
+from tuner.model.pci import names_in
+from tuner.model.plan import Plan
+from tuner.model.results import Result
 from tuner.store.query import Query
 from tuner.store.records import domain_of
-from tuner.store.results import Result
 from tuner.store.winners import Standing
 from tuner.version import VERSION
 

@@ -3,12 +3,12 @@
 import math
 from collections.abc import Sequence
 
-from tuner.advice import Adviser, Target, is_doubted
 from tuner.export.manifest import Choice
+from tuner.guess.adviser import Adviser, Target, is_doubted
 from tuner.kernel.loading import Loaded
-from tuner.kernel.plan import Capabilities, Plan
 from tuner.kernel.space import Space
-from tuner.spec.case import Case, Config
+from tuner.model.case import Case, Config
+from tuner.model.plan import Capabilities, Plan
 from tuner.store.outcomes import Outcome, safest_first
 from tuner.store.query import Query
 from tuner.store.records import domain_of

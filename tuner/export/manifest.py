@@ -7,10 +7,10 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field
 from pydantic.json_schema import GenerateJsonSchema
 
-from tuner.device.adapter import Profile
-from tuner.kernel.plan import Binding, Grid
-from tuner.spec.case import Config, Shape, Value
-from tuner.store.results import Source
+from tuner.model.adapter import Profile
+from tuner.model.case import Config, Shape, Value
+from tuner.model.plan import Binding, Grid
+from tuner.model.results import Source
 
 SCHEMA_FILE = "manifest.schema.json"
 TIMINGS = (

@@ -7,9 +7,9 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution
 from optuna.trial import FrozenTrial, TrialState
 
 from tuner.errors import UsageError
+from tuner.model.results import Trial
 from tuner.store.query import Query
 from tuner.store.records import FAILURES
-from tuner.store.results import Trial
 
 
 def optuna_study(query: Query, case: str, adapter: str | None = None) -> optuna.Study:

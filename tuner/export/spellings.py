@@ -12,10 +12,10 @@ from dataclasses import replace
 from typing import Any
 
 from tuner.errors import TunerError
-from tuner.hashing import canonical_json
 from tuner.kernel.catalog import Catalog
 from tuner.kernel.loading import blamed
-from tuner.spec.case import Case
+from tuner.model.case import Case
+from tuner.model.ids import canonical_json
 
 MAX_COMBINATIONS = 64
 _NONSENSE = 7919

@@ -11,13 +11,13 @@ from typing import Any
 
 from sqlalchemy import Connection, select
 
-from tuner.device.adapter import AdapterClass
 from tuner.export.folder import Files
-from tuner.hashing import content_id
+from tuner.model.adapter import AdapterClass
+from tuner.model.ids import content_id
+from tuner.model.results import Status, Trial
 from tuner.store import schema as db
 from tuner.store.query import Query
-from tuner.store.records import Status, study_id
-from tuner.store.results import Trial
+from tuner.store.records import study_id
 from tuner.store.snapshot import Listing
 from tuner.version import VERSION
 

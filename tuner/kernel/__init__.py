@@ -13,28 +13,28 @@ if TYPE_CHECKING:
     from tuner.kernel.interface import Kernel as Kernel
     from tuner.kernel.interface import Tolerance as Tolerance
     from tuner.kernel.one_pass import OnePass as OnePass
-    from tuner.kernel.plan import Capabilities as Capabilities
-    from tuner.kernel.plan import Pass as Pass
-    from tuner.kernel.plan import Plan as Plan
-    from tuner.kernel.plan import grid_for as grid_for
     from tuner.kernel.planting import borders as borders
     from tuner.kernel.planting import plant as plant
     from tuner.kernel.render import Templates as Templates
-    from tuner.kernel.strides import VARIANT_WIDTHS as VARIANT_WIDTHS
-    from tuner.kernel.strides import Dim as Dim
-    from tuner.kernel.strides import ceil_div as ceil_div
-    from tuner.kernel.strides import collapse as collapse
-    from tuner.kernel.strides import dense as dense
-    from tuner.kernel.strides import in_vectors as in_vectors
     from tuner.kernel.wgsl import make_pass as make_pass
+    from tuner.model.plan import Capabilities as Capabilities
+    from tuner.model.plan import Pass as Pass
+    from tuner.model.plan import Plan as Plan
+    from tuner.model.plan import grid_for as grid_for
+    from tuner.model.strides import VARIANT_WIDTHS as VARIANT_WIDTHS
+    from tuner.model.strides import Dim as Dim
+    from tuner.model.strides import ceil_div as ceil_div
+    from tuner.model.strides import collapse as collapse
+    from tuner.model.strides import dense as dense
+    from tuner.model.strides import in_vectors as in_vectors
 
 _HOMES = {
     "tuner.kernel.interface": ("Array", "Arrays", "Kernel", "Tolerance"),
     "tuner.kernel.one_pass": ("OnePass",),
-    "tuner.kernel.plan": ("Capabilities", "Pass", "Plan", "grid_for"),
+    "tuner.model.plan": ("Capabilities", "Pass", "Plan", "grid_for"),
     "tuner.kernel.planting": ("borders", "plant"),
     "tuner.kernel.render": ("Templates",),
-    "tuner.kernel.strides": ("VARIANT_WIDTHS", "Dim", "ceil_div", "collapse", "dense", "in_vectors"),
+    "tuner.model.strides": ("VARIANT_WIDTHS", "Dim", "ceil_div", "collapse", "dense", "in_vectors"),
     "tuner.kernel.wgsl": ("make_pass",),
 }
 __getattr__ = lazy_exports(_HOMES)

@@ -11,9 +11,9 @@ import numpy as np
 from tuner.errors import Unsupported, UsageError
 from tuner.kernel.loading import Loaded, blamed, built_in, load_folder
 from tuner.kernel.source import ENTRY_FILE
-from tuner.spec.case import FLOAT_BYTES, Case, Entry, Shape, Tensor
-from tuner.spec.select import did_you_mean, spelled_as
-from tuner.spec.tensor_names import TensorNames
+from tuner.model.case import FLOAT_BYTES, Case, Entry, Shape, Tensor
+from tuner.model.select import did_you_mean, spelled_as
+from tuner.model.tensor_names import TensorNames
 from tuner.user_paths import user_path
 
 T = TypeVar("T")
@@ -55,6 +55,10 @@ class Catalog:
         for folder in folders:
             self.ops |= load_folder(user_path(folder).resolve())
 
+    @property
+    def tensor_names(self) -> dict[str, TensorNames]:
+        return {op: loaded.tensor_names for op, loaded in self.ops.items()}
+
     def find(self, op: str) -> Loaded:
         """The kernel of an op that the user typed."""
         if (name := spelled_as(op.strip(), self.ops)) is None:
@@ -64,11 +68,11 @@ class Catalog:
 
     def named_inputs(self, op: str, inputs: Mapping[str, T]) -> dict[str, T]:
         """The inputs under the kernel's own names, however the user wrote those."""
-        kernel = self.find(op).kernel
+        loaded = self.find(op)
         try:
-            return TensorNames.of(kernel).renamed("inputs", inputs)
+            return loaded.tensor_names.renamed("inputs", inputs)
         except ValueError as error:
-            raise UsageError(f"{kernel.op}: {error}") from None
+            raise UsageError(f"{loaded.kernel.op}: {error}") from None
 
     def call(self, op: str, inputs: Mapping[str, Tensor], attrs: Mapping[str, Any]) -> Case:
         """The case that calls `op` on these inputs."""

@@ -10,9 +10,9 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
-from tuner.hashing import content_id
 from tuner.kernel import syntax
 from tuner.kernel.source import SHARED_TEMPLATE
+from tuner.model.ids import content_id
 
 _TAG = r"\{%[-+]?\s*"
 # A macro that holds no other, with the comment above it.

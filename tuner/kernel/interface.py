@@ -7,8 +7,8 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from tuner.kernel.plan import Capabilities, Plan
-from tuner.spec.case import Case, Config, Shape, Value
+from tuner.model.case import Case, Config, Shape, Value
+from tuner.model.plan import Capabilities, Plan
 
 Array = NDArray[Any]
 Arrays = Mapping[str, Array]

@@ -15,13 +15,13 @@ import numpy as np
 
 from tuner import paths
 from tuner.errors import TunerError, UsageError
-from tuner.hashing import content_id
 from tuner.kernel.interface import Kernel
 from tuner.kernel.source import ENTRY_FILE, Source, location_of, read_files
 from tuner.kernel.watch import Watch
-from tuner.spec.case import Value
-from tuner.spec.data import GENERATOR_VERSION
-from tuner.version import CHECKER_VERSION
+from tuner.model.case import Value
+from tuner.model.ids import content_id
+from tuner.model.tensor_names import TensorNames
+from tuner.version import CHECKER_VERSION, GENERATOR_VERSION
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,11 @@ class Loaded:
     kernel: Kernel
     folder: Path
     watch: Watch
+
+    @property
+    def tensor_names(self) -> TensorNames:
+        kernel = self.kernel
+        return TensorNames((*kernel.inputs, *kernel.host_inputs), (kernel.output,), kernel.aliases)
 
     @property
     def source(self) -> Source:

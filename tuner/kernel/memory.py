@@ -3,7 +3,7 @@
 import psutil
 
 from tuner.errors import Unsupported
-from tuner.spec.case import Case
+from tuner.model.case import Case
 
 # Host memory at the peak, for each element of a case: float64 copies and temporaries.
 PEAK_BYTES_PER_ELEMENT = 40

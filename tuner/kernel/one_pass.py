@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from tuner.kernel.interface import Array, Arrays, Kernel, Tolerance
-from tuner.kernel.plan import Capabilities, Plan
 from tuner.kernel.render import Templates
 from tuner.kernel.wgsl import make_pass
-from tuner.spec.case import Case, Config, Shape, Value
+from tuner.model.case import Case, Config, Shape, Value
+from tuner.model.plan import Capabilities, Plan
 
 # What a shader sees beside the tunables.
 _RESERVED = ("T", "shapes", "attrs", "count")

@@ -11,8 +11,8 @@ from stat import S_ISREG
 from typing import TYPE_CHECKING, Any
 
 from tuner import paths
-from tuner.hashing import content_id
-from tuner.spec.case import Config
+from tuner.model.case import Config
+from tuner.model.ids import content_id
 
 if TYPE_CHECKING:
     from tuner.kernel.family import Family

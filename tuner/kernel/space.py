@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 
 from tuner.errors import UsageError
-from tuner.hashing import canonical_json
 from tuner.kernel.loading import Loaded, blamed
-from tuner.kernel.plan import Capabilities, Plan
-from tuner.spec.case import Case, Config, Entry, Knobs, Value, agree
+from tuner.model.case import Case, Config, Entry, Knobs, Value, agree
+from tuner.model.ids import canonical_json
+from tuner.model.plan import Capabilities, Plan
 
 MAX_CONFIGS = 1_000_000
 

@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
-from tuner.kernel.plan import Binding, Pass
+from tuner.model.plan import Binding, Pass
 from tuner.wgsl.layout import round_up
 from tuner.wgsl.module import Module
 from tuner.wgsl.syntax import WgslSyntaxError, text

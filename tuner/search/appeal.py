@@ -16,15 +16,15 @@ from tuner.errors import DatabaseError, TunerError, UsageError
 from tuner.kernel.catalog import why_not
 from tuner.kernel.memory import require_host_memory
 from tuner.kernel.space import Space, config_key
+from tuner.measure.bench import Bench, Candidate
+from tuner.measure.verify.inputs import require_within
+from tuner.measure.verify.oracle import Oracle
+from tuner.model.case import Config
 from tuner.search import finals
-from tuner.search.bench import Bench, Candidate
-from tuner.spec.case import Config
 from tuner.spec.data import generate_inputs
 from tuner.store.evidence import Failure, Finding
 from tuner.store.failures import failed_cases
 from tuner.store.ledger import Ledger
-from tuner.verify.inputs import require_within
-from tuner.verify.oracle import Oracle
 
 if TYPE_CHECKING:
     from tuner.search.study import Study

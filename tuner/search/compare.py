@@ -6,15 +6,15 @@ from typing import Literal
 from tuner.device.messages import WATCHDOG_US
 from tuner.errors import TunerError
 from tuner.kernel.memory import require_host_memory
-from tuner.search.stats import MIN_ROUNDS, ratio, summarise
-from tuner.search.stopwatch import Stopwatch, repeats_for
+from tuner.measure.stats import MIN_ROUNDS, ratio, summarise
+from tuner.measure.stopwatch import Stopwatch, repeats_for
+from tuner.measure.verify.answers import contents_of
+from tuner.model.case import Config
+from tuner.model.results import Record
 from tuner.search.study import Session
-from tuner.spec.case import Config
 from tuner.spec.data import generate_inputs
 from tuner.store.records import Winner
-from tuner.store.results import Record
 from tuner.store.standings import PROFILES, WINS
-from tuner.verify.answers import contents_of
 
 MAX_ROUNDS = 60
 BUDGET_US = 3e6

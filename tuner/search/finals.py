@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 
-from tuner.search.bench import Bench, Candidate
-from tuner.search.floor import floor_plans
-from tuner.search.race import race
-from tuner.search.stats import MIN_ROUNDS, Samples, usable
-from tuner.search.stopwatch import repeats_for
-from tuner.spec.case import Case
+from tuner.measure.bench import Bench, Candidate
+from tuner.measure.floor import floor_plans
+from tuner.measure.race import race
+from tuner.measure.stats import MIN_ROUNDS, Samples, usable
+from tuner.measure.stopwatch import repeats_for
+from tuner.model.case import Case
 from tuner.store.records import Timing
 
 MAX_FINALISTS = 12

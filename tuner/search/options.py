@@ -4,9 +4,9 @@ import math
 from dataclasses import dataclass, field, replace
 from typing import Self
 
-from tuner.device.adapter import Profile
 from tuner.errors import TunerError, Unsupported, UsageError
-from tuner.spec.case import Entry, Knobs
+from tuner.model.adapter import Profile
+from tuner.model.case import Entry, Knobs
 
 
 @dataclass(frozen=True)

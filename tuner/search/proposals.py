@@ -6,9 +6,9 @@ from itertools import chain, islice
 import optuna
 from optuna.trial import TrialState
 
+from tuner.model.case import Config, Value
 from tuner.search.sampler import POSITION, LegalSampler
 from tuner.search.surrogate import knob_names
-from tuner.spec.case import Config, Value
 
 # Configs to ask for at a time in a large space: enough to compile in parallel, few enough to learn often.
 BATCH = 8

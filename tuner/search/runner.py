@@ -14,17 +14,17 @@ from tuner.errors import DatabaseError, TunerError, Unsupported
 from tuner.kernel.catalog import Catalog
 from tuner.kernel.loading import Loaded
 from tuner.kernel.memory import host_bytes
-from tuner.kernel.plan import SIZE_LIMITS, Capabilities
 from tuner.kernel.space import Space, knobs_for
+from tuner.measure.stopwatch import Canary
+from tuner.measure.verify.oracle import Oracle
+from tuner.model.case import Case, Entry
+from tuner.model.plan import SIZE_LIMITS, Capabilities
+from tuner.model.results import StudyResult
 from tuner.search.options import Observer, Options, Problem
-from tuner.search.stopwatch import Canary
 from tuner.search.study import Session, Study
-from tuner.spec.case import Case, Entry
 from tuner.store.ledger import awake_canary_us
 from tuner.store.query import Query
 from tuner.store.records import Run
-from tuner.store.results import StudyResult
-from tuner.verify.oracle import Oracle
 
 T = TypeVar("T")
 LOOKAHEAD = 3

@@ -15,8 +15,8 @@ from optuna.samplers import BaseSampler
 from optuna.trial import FrozenTrial, TrialState
 
 from tuner.errors import TunerError
+from tuner.model.case import Config
 from tuner.search.surrogate import Positions, Surrogate
-from tuner.spec.case import Config
 
 POSITION = "position"
 

@@ -7,10 +7,10 @@ from collections.abc import Callable, Sequence
 from itertools import islice
 
 from tuner.kernel.space import Space, config_key
-from tuner.search.bench import TOO_SLOW_FACTOR, Bench, Candidate
-from tuner.search.stats import summarise, usable
-from tuner.search.stopwatch import repeats_for
-from tuner.spec.case import Config
+from tuner.measure.bench import TOO_SLOW_FACTOR, Bench, Candidate
+from tuner.measure.stats import summarise, usable
+from tuner.measure.stopwatch import repeats_for
+from tuner.model.case import Config
 from tuner.store.stored import Stored
 
 # A space of up to this many configs is tried whole. A larger one gets DEFAULT_TRIALS.

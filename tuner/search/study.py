@@ -5,26 +5,26 @@ import time
 from collections import Counter
 from dataclasses import dataclass, field, replace
 
-from tuner.advice import Adviser
 from tuner.device.device import Device
 from tuner.errors import TunerError, Unsupported
+from tuner.guess.adviser import Adviser
 from tuner.kernel.loading import Loaded
 from tuner.kernel.memory import require_host_memory
 from tuner.kernel.space import Space, knobs_for
+from tuner.measure.bench import Bench, Candidate
+from tuner.measure.floor import floor_plans
+from tuner.measure.stopwatch import Canary
+from tuner.measure.verify.oracle import Oracle
+from tuner.model.case import Config, Entry, config_text
+from tuner.model.results import EventKind, Result, StudyResult
 from tuner.search import appeal, finals
-from tuner.search.bench import Bench, Candidate
-from tuner.search.floor import floor_plans
 from tuner.search.options import Observer, Options
 from tuner.search.screening import Field, search, time_briefly
-from tuner.search.stopwatch import Canary
-from tuner.spec.case import Config, Entry, config_text
 from tuner.store.ledger import Ledger
 from tuner.store.query import Query
-from tuner.store.records import EventKind, Run, Winner, domain_of
-from tuner.store.results import Result, StudyResult
+from tuner.store.records import Run, Winner, domain_of
 from tuner.store.schema import storable
 from tuner.store.snapshot import Listing
-from tuner.verify.oracle import Oracle
 from tuner.version import CHECKER_VERSION
 
 # The rest of a budget is for the finals.

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from tuner.spec.case import Config, Value
+from tuner.model.case import Config, Value
 
 Floats = NDArray[np.floating]
 Positions = NDArray[np.intp]

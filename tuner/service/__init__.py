@@ -1,1 +1,1 @@
-"""Tuning on a schedule and across machines, and the HTTP service."""
+"""The night's work, shared out across machines."""

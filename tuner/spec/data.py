@@ -9,11 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tuner.errors import Unsupported
-from tuner.spec.case import FLOAT_BYTES, Case, Tensor
+from tuner.model.case import FLOAT_BYTES, Case, Tensor
 from tuner.spec.recipe import Recipe, default_recipe
-
-GENERATOR_VERSION = 1
-"""Verdicts depend on it: raise it whenever a recipe gives other bytes."""
 
 # Each chunk has its own random stream, so the bytes depend on this size but not on the thread count.
 _CHUNK_ELEMENTS = 1 << 18

@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection
 from pathlib import Path
 
-from tuner.spec.select import spelled_as
+from tuner.model.select import spelled_as
 
 # The publisher keeps these beside bench.json. Its test.json has a `cases` key too.
 _NOT_SPECS = {"manifest.json", "metadata.json", "test.json"}

@@ -6,23 +6,20 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from pydantic import ValidationError
 
 from tuner.errors import Unsupported, UsageError
-from tuner.spec.case import Case, Entry, Metric, Tensor, Value
+from tuner.model.case import Case, Entry, Metric, Tensor, Value
+from tuner.model.select import did_you_mean, near_names, spelled_as
+from tuner.model.tensor_names import Side, TensorNames
 from tuner.spec.document import Document, Location
 from tuner.spec.dtypes import STORED_BYTES
 from tuner.spec.files import json_files, op_of
 from tuner.spec.metrics import MetricError, MissingValue, evaluate
 from tuner.spec.models import CaseModel, SpecModel, TensorModel, walk
 from tuner.spec.recipe import Recipe, canonical_recipe
-from tuner.spec.select import did_you_mean, near_names, spelled_as
-from tuner.spec.tensor_names import Side, TensorNames
-
-if TYPE_CHECKING:
-    from tuner.kernel.loading import Loaded
 
 MAX_ELEMENTS = 2**32 - 1
 _MAX_NOTICES = 20
@@ -39,7 +36,7 @@ def load_specs(
     paths: Sequence[Path],
     *,
     op: str | None = None,
-    known_ops: Mapping[str, "Loaded"] = MappingProxyType({}),
+    known_ops: Mapping[str, TensorNames] = MappingProxyType({}),
     notify: Callable[[str], None],
 ) -> list[Entry]:
     """The cases of these files and folders, each with an (op, name) of its own.
@@ -54,7 +51,7 @@ def load_specs(
     def read(path: Path, *, in_folder: bool) -> list[Entry] | None:
         """None for a file that is no spec and only happens to lie in the folder."""
         its_op = named_op or op_of(path, known_ops)
-        names = TensorNames.of(known_ops[its_op].kernel) if its_op in known_ops else TensorNames()
+        names = known_ops.get(its_op, TensorNames())
         try:
             document = Document.read(path)
             if in_folder and not (isinstance(document.content, dict) and "cases" in document.content):

@@ -14,10 +14,10 @@ from typing import Any
 
 from simpleeval import InvalidExpression, SimpleEval
 
-from tuner.spec.case import Case, Shape
+from tuner.model.case import Case, Shape
+from tuner.model.select import did_you_mean
+from tuner.model.tensor_names import TensorNames
 from tuner.spec.dtypes import STORED_BYTES
-from tuner.spec.select import did_you_mean
-from tuner.spec.tensor_names import TensorNames
 
 MAX_EXPRESSION_CHARS = 2000
 _MAX_MAGNITUDE = 1e30

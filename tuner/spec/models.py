@@ -14,7 +14,7 @@ from pydantic import (
     model_validator,
 )
 
-from tuner.spec.case import Value
+from tuner.model.case import Value
 from tuner.spec.document import Location, json_number
 
 MAX_CASES = 10_000

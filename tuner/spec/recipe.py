@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from tuner.errors import Unsupported
+from tuner.model.select import did_you_mean, spelled_as
 from tuner.spec.document import json_number
-from tuner.spec.select import did_you_mean, spelled_as
 
 if TYPE_CHECKING:
     from tuner.spec.models import TensorModel

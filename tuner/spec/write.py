@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from tuner.errors import UsageError
-from tuner.spec.case import Case
+from tuner.model.case import Case
 from tuner.spec.document import Document
 from tuner.spec.load import load_specs
 from tuner.spec.models import MAX_CASES

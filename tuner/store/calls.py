@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, bindparam, delete, func, insert, or_, select
 
-from tuner.hashing import canonical_json
+from tuner.model.ids import canonical_json
 from tuner.store import schema as db
 from tuner.store import standings
 from tuner.store.evidence import FOUND_WITH, Failure, Finding, failures_in

@@ -4,10 +4,11 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from typing import NamedTuple, get_args
 
-from tuner.spec.case import Config, agree
+from tuner.model.case import Config, agree
+from tuner.model.results import Depth
 from tuner.store.machines import Software
 from tuner.store.order import is_counted
-from tuner.store.records import Depth, Verdict
+from tuner.store.records import Verdict
 
 _DEPTHS = get_args(Depth)
 # In the detail of a failure that a study took over without a run: the driver and wgpu that it was found with.

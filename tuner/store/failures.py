@@ -6,7 +6,7 @@ from typing import Any
 
 from sqlalchemy import Connection, Select, bindparam, select
 
-from tuner.spec.case import Config, agree
+from tuner.model.case import Config, agree
 from tuner.store import schema as db
 from tuner.store.calls import verdict_in
 from tuner.store.records import Verdict

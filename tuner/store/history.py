@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
+from tuner.model.results import HistoryPoint
 from tuner.store.machines import Software
 from tuner.store.records import Event, Winner
-from tuner.store.results import HistoryPoint
 from tuner.store.standings import software_of
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from sqlalchemy import Connection, bindparam, select
 
 from tuner.kernel.source import Files, Source, digest, read_files
-from tuner.spec.case import Config, Knobs
+from tuner.model.case import Config, Knobs
 from tuner.store import schema as db
 from tuner.store.database import Database
 from tuner.store.records import Winner

@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, Any
 
 from sqlalchemy import Connection, Table, func, select
 
-from tuner.device.adapter import Adapter, Profile
-from tuner.kernel.plan import Plan
 from tuner.kernel.source import Reads, Source
-from tuner.spec.case import Case, Config, Entry, agree
+from tuner.model.adapter import Adapter, Profile
+from tuner.model.case import Case, Config, Entry, agree
+from tuner.model.plan import Plan
+from tuner.model.results import EventKind
 from tuner.store import calls
 from tuner.store import schema as db
 from tuner.store.database import Database, add_missing
@@ -24,7 +25,6 @@ from tuner.store.order import Ids
 from tuner.store.records import (
     EXCLUDED,
     FAILURES,
-    EventKind,
     Run,
     Stage,
     Timing,

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, func, select
 
-from tuner.device.adapter import Adapter
+from tuner.model.adapter import Adapter
 from tuner.store import schema as db
 from tuner.store.order import is_counted
 

@@ -23,11 +23,11 @@ from sqlalchemy import (
 )
 
 from tuner.errors import UsageError
+from tuner.model.results import Record
 from tuner.store import calls
 from tuner.store import schema as db
 from tuner.store.database import Database, add_missing, pages
 from tuner.store.machines import read_machines
-from tuner.store.results import Record
 from tuner.store.rows import batches
 
 ADAPTER_TABLES = (db.classes, db.environments, db.instances)

@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, Text, cast, select
 
-from tuner.spec.case import Config
+from tuner.model.case import Config
+from tuner.model.results import Depth, Status
 from tuner.store import schema as db
-from tuner.store.records import Depth, Status, study_id
+from tuner.store.records import study_id
 from tuner.store.rows import collector_paused, parsed
 from tuner.store.trials import IN_STUDY, JUDGED
 

@@ -8,10 +8,10 @@ from functools import partial
 from sqlalchemy import Connection, select, update
 
 from tuner.errors import UsageError
+from tuner.model.results import Record
 from tuner.store import schema as db
 from tuner.store.database import Database, pages
 from tuner.store.records import now
-from tuner.store.results import Record
 
 MAX_DAYS = 36_500
 

@@ -6,9 +6,10 @@ from typing import Any, TypeVar
 
 from sqlalchemy import Column, ColumnElement, Connection, Select, Table, func, select
 
-from tuner.device.adapter import AdapterClass, Profile
-from tuner.kernel.plan import Plan
-from tuner.spec.case import Case, Config
+from tuner.model.adapter import AdapterClass, Profile
+from tuner.model.case import Case, Config
+from tuner.model.plan import Plan
+from tuner.model.results import HistoryPoint, Result, Trial
 from tuner.store import schema as db
 from tuner.store.cache import Cache
 from tuner.store.calls import read_events
@@ -18,7 +19,6 @@ from tuner.store.history import history_of
 from tuner.store.kernels import Given, Kernels, Offered
 from tuner.store.outcomes import Outcome, read_outcomes
 from tuner.store.records import Event, study_id
-from tuner.store.results import HistoryPoint, Result, Trial
 from tuner.store.rows import MAX_PARAMETERS, batches, collector_paused
 from tuner.store.snapshot import Listing, Snapshot, read_snapshot
 from tuner.store.trials import read_trials

@@ -8,24 +8,18 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any, Literal, Self, get_args
 
-from tuner.device.adapter import Adapter, Profile
-from tuner.hashing import content_id
-from tuner.spec.case import Config, Knobs
+from tuner.model.adapter import Adapter, Profile
+from tuner.model.case import Config, Knobs
+from tuner.model.ids import content_id
+from tuner.model.results import Depth, Domain, EventKind, Status
 from tuner.store.rows import built
 from tuner.version import CHECKER_VERSION
 
-Status = Literal["ok", "wrong", "compile_error", "crashed", "timeout", "too_slow"]
+Stage = Literal["probe", "screen", "final", "report"]
 # Being slow is no failure.
 FAILURES = frozenset(get_args(Status)) - {"ok", "too_slow"}
 # The status of a row that ends a failure without a run, as the kernel no longer takes its case or config.
 EXCLUDED = "excluded"
-Depth = Literal["data", "hard", "confirmed"]
-"""How far a config was checked: on the case's data, by all the strict checks too, or in NumPy as well."""
-Stage = Literal["probe", "screen", "final", "report"]
-EventKind = Literal["chosen", "kept", "regressed", "revoked", "unsettled", "reset"]
-"""`unsettled` records a result that could not be trusted; `reset` outdates the trials before it."""
-Domain = Mapping[str, Sequence[float | None]]
-"""By input: its lowest and its highest value. None stands for no bound, as JSON has no infinity."""
 
 _lock = threading.Lock()
 _last_us = 0

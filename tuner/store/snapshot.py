@@ -7,10 +7,10 @@ from functools import cached_property
 
 from sqlalchemy import Connection, select
 
-from tuner.device.adapter import AdapterClass
 from tuner.errors import TunerError, UsageError
-from tuner.spec.case import Metric
-from tuner.spec.select import did_you_mean, folded, resolve_name
+from tuner.model.adapter import AdapterClass
+from tuner.model.case import Metric
+from tuner.model.select import did_you_mean, folded, resolve_name
 from tuner.store import schema as db
 from tuner.store.machines import Software, read_machines
 

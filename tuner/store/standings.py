@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from tuner.device.adapter import Profile
+from tuner.model.adapter import Profile
 from tuner.store.machines import Machines, Software
 from tuner.store.order import is_counted
 from tuner.store.records import Event, Winner

@@ -7,8 +7,8 @@ from typing import Any
 
 from sqlalchemy import Connection, Table, select
 
-from tuner.device.adapter import Profile
-from tuner.spec.case import Case, Config
+from tuner.model.adapter import Profile
+from tuner.model.case import Case, Config
 from tuner.store import schema as db
 from tuner.store import standings
 from tuner.store.calls import Call, Evidence, read_events, read_evidence, verdict_in

@@ -6,10 +6,10 @@ from typing import Any
 
 from sqlalchemy import Connection, Text, bindparam, cast, select
 
+from tuner.model.results import Trial
 from tuner.store import schema as db
 from tuner.store.failures import barred_plans
 from tuner.store.records import EXCLUDED, FAILURES, study_id
-from tuner.store.results import Trial
 from tuner.store.rows import built, parsed
 
 IN_STUDY = db.trials.c.study_id == bindparam("study")

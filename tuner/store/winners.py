@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, Text, cast, func, select
 
-from tuner.device.adapter import Profile
+from tuner.model.adapter import Profile
+from tuner.model.results import Result
 from tuner.store import schema as db
 from tuner.store.records import Winner
-from tuner.store.results import Result
 from tuner.store.rows import MAX_PARAMETERS, built, parsed
 from tuner.store.snapshot import Listing, Snapshot
 

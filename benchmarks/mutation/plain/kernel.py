@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tuner.kernel import Array, OnePass, ceil_div
-from tuner.spec.case import Case
+from tuner.model.case import Case
 
 THREADS = 64
 

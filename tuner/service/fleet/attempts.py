@@ -8,7 +8,7 @@ from typing import Literal
 from procrastinate.jobs import Job, Status
 from sqlalchemy import ColumnElement, Connection, func, insert, select, update
 
-from tuner.device.adapter import Adapter
+from tuner.model.adapter import Adapter
 from tuner.service.fleet.connector import manager, result_of
 from tuner.service.fleet.status import JobStatus, read_jobs
 from tuner.service.fleet.tables import OPEN, OURS, TASK, heartbeats, jobs

@@ -14,12 +14,12 @@ from tuner.device.device import Device
 from tuner.device.locks import CardBusy
 from tuner.errors import DatabaseError, TunerError
 from tuner.kernel.catalog import Catalog
+from tuner.nightly.night import maintain
 from tuner.search.options import Observer
 from tuner.service.fleet import attempts
 from tuner.service.fleet.attempts import Ending
 from tuner.service.fleet.order import Order
 from tuner.service.fleet.status import JobStatus
-from tuner.service.nightly import maintain
 from tuner.store.ledger import add_run
 from tuner.store.query import Query
 from tuner.store.records import Run

@@ -10,13 +10,13 @@ from typing import Any
 from procrastinate.jobs import Job
 from sqlalchemy import Connection, delete, func, or_, select, update
 
-from tuner.device.adapter import AdapterClass
 from tuner.errors import TunerError
+from tuner.model.adapter import AdapterClass
+from tuner.model.case import Entry
 from tuner.service.fleet.connector import manager, result_of
 from tuner.service.fleet.order import Order
 from tuner.service.fleet.status import JobStatus, read_jobs, read_workers
 from tuner.service.fleet.tables import OPEN, OURS, TASK, heartbeats, jobs
-from tuner.spec.case import Entry
 from tuner.store import schema as db
 from tuner.store.database import Database
 from tuner.store.records import study_id

@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, ValidationErro
 
 from tuner.errors import TunerError
 from tuner.kernel.catalog import Catalog
-from tuner.spec.case import Case, Entry, Metric, Value
+from tuner.model.case import Case, Entry, Metric, Value
 from tuner.store.schema import storable
 
 

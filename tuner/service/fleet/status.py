@@ -11,11 +11,11 @@ from typing import Any, Literal, get_args
 
 from sqlalchemy import ARRAY, BigInteger, ColumnElement, Connection, any_, case, func, literal, select
 
+from tuner.model.results import Record
 from tuner.service.fleet import LOST_AFTER_S
 from tuner.service.fleet.tables import OURS, has_queue, heartbeats, jobs
 from tuner.store import schema as db
 from tuner.store.database import Database
-from tuner.store.results import Record
 
 State = Literal["running", "parked", "waiting", "done", "cancelled"]
 """In the order in which jobs are listed."""

@@ -1,0 +1,1 @@
+"""Configs for calls and adapters that were never tuned."""

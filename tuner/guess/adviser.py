@@ -1,0 +1,180 @@
+"""A config for any shape and adapter: the measured winner where there is one, else the best-founded guess."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from tuner.kernel.loading import blamed
+from tuner.kernel.space import Space, config_key
+from tuner.model.adapter import AdapterClass, Profile
+from tuner.model.case import Case, Config
+from tuner.model.plan import Plan
+from tuner.model.results import Source
+from tuner.store.failures import last_failure
+from tuner.store.outcomes import safest_first
+from tuner.store.query import Query
+from tuner.store.standings import PROFILES
+from tuner.store.winners import Standing
+
+# Another dtype counts as much as a size that is off by this factor, on a log scale.
+_OTHER_DTYPE = math.log(16)
+
+
+@dataclass(frozen=True)
+class Guess:
+    config: Config
+    plan: Plan
+    source: Source
+    basis: str | None = None
+    standing: Standing | None = None
+    """Set where this very Plan was measured on the adapter."""
+
+
+@dataclass(frozen=True)
+class Target:
+    """An adapter that was never tuned, in Chrome's words. Either may be empty."""
+
+    vendor: str = ""
+    architecture: str = ""
+
+
+def is_doubted(config: Config, failed: Sequence[Config], space: Space | None) -> bool:
+    """`space` tells which knobs the kernel has today, where that is at hand."""
+    return any(space.inherits(config, earlier) for earlier in failed) if space else config in failed
+
+
+class Adviser:
+    def __init__(self, query: Query) -> None:
+        self._query = query
+
+    def guess(
+        self, space: Space, adapter: AdapterClass | Target, limits: Profile = "portable"
+    ) -> Guess | None:
+        """None if no config can run; `refusal` then says why."""
+        return next(self.guesses(space, adapter, limits), None)
+
+    def guesses(self, space: Space, adapter: AdapterClass | Target, limits: Profile) -> Iterator[Guess]:
+        """Legal configs, best-founded first and each once. One that has failed anywhere is no guess."""
+        seen, failed = set(self._query.failed_plans(space.case)), self._query.failed_configs(space.case.op)
+        for guess in self._all(space, adapter, limits):
+            if guess.standing or not (guess.plan.id in seen or is_doubted(guess.config, failed, space)):
+                seen.add(guess.plan.id)
+                yield guess
+
+    def refusal(self, space: Space) -> str:
+        if plan := space.plan(space.default):
+            read = partial(last_failure, op=space.case.op, config=space.default, plan_id=plan.id)
+            if found := self._query.database.read(read):
+                where = self._query.snapshot().name_of(found[0])
+                return f"has no config that works; the default is {found[1].cause} (on the case {where})"
+        return space.refusal() or "has no legal config"
+
+    def _all(self, space: Space, adapter: AdapterClass | Target, limits: Profile) -> Iterator[Guess]:
+        query, op = self._query, space.case.op
+        cases = query.cases(op)
+        rows = query.cached(
+            ("standings", op, limits),
+            lambda: [
+                row
+                for each in PROFILES
+                if each in (limits, "portable")
+                for row in query.standings(None, cases, each)
+            ],
+        )
+        snapshot = query.snapshot()
+        distances = self._distances(space, list(cases.values()))
+
+        def rank(row: Standing) -> tuple[object, ...]:
+            stale = bool(row.changed or query.kernels.changed(op, row.winner))
+            doubts = stale, row.case_id != space.case.id, row.limits != limits
+            return distances[row.case_id], *doubts, row.case_id, row.class_id
+
+        rows = sorted((row for row in rows if row.case_id in distances), key=rank)
+        own_id = adapter.id if isinstance(adapter, AdapterClass) else None
+        tiers: dict[Source, list[Standing]] = {
+            "nearest_shape": [row for row in rows if row.class_id == own_id]
+        }
+        # What is fast on a CPU says nothing about a GPU, nor the reverse.
+        on_cpu = isinstance(adapter, AdapterClass) and adapter.software
+        hardware = [row for row in rows if not on_cpu and not snapshot.classes[row.class_id].software]
+        vendor = [
+            row
+            for row in hardware
+            if adapter.vendor and snapshot.classes[row.class_id].vendor == adapter.vendor
+        ]
+        tiers["same_architecture"] = [
+            row
+            for row in vendor
+            if adapter.architecture and snapshot.classes[row.class_id].architecture == adapter.architecture
+        ]
+        tiers["same_vendor"] = vendor
+
+        def plan_of(config: Config, row: Standing) -> Plan | None:
+            if cases[row.case_id].signature == space.case.signature:
+                return space.plan(config)
+            return None if query.kernels.withdrawn(op, row.winner, config) else space.guess(config)
+
+        for source, tier in tiers.items():
+            for row in tier:
+                config = space.carried(row.winner.config)
+                if space.inherits(config, row.winner.config) and (plan := plan_of(config, row)):
+                    same = (row.class_id, row.winner.plan_id, cases[row.case_id].signature)
+                    basis = f"{snapshot.name_of(row.case_id)} on {snapshot.classes[row.class_id].name}"
+                    if same == (own_id, plan.id, space.case.signature):
+                        yield Guess(config, plan, "measured", basis, row)
+                    else:
+                        yield Guess(config, plan, source, basis)
+        failed = query.failed_configs(op)
+        for case_id in dict.fromkeys(row.case_id for row in hardware):
+            tuned = [row for row in hardware if row.case_id == case_id]
+            for config, worst in self._safest(case_id, [row.class_id for row in tuned]):
+                sound = not is_doubted(config, failed, space) and all(
+                    row.winner.offered(config) for row in tuned
+                )
+                if sound and (plan := plan_of(config, tuned[0])):
+                    name = snapshot.name_of(case_id)
+                    basis = f"{name}, within {worst:.2f}x of the best on each GPU that has it"
+                    yield Guess(config, plan, "all_hardware", basis)
+                    break
+        if plan := space.plan(space.default):
+            yield Guess(space.default, plan, "default")
+
+    @staticmethod
+    def _distances(space: Space, cases: Sequence[Case]) -> dict[str, float]:
+        """By case id, for the cases that this kernel can take."""
+        kernel, distances = space.loaded.kernel, {}
+        with blamed(space.loaded.folder):
+            here = kernel.geometry(space.case)
+            for case in cases:
+                # Another kernel of the same op may have stored it.
+                if set(kernel.inputs) - set(kernel.optional) <= case.inputs.keys() <= set(kernel.inputs):
+                    steps = zip(kernel.geometry(case), here, strict=True)
+                    distances[case.id] = (
+                        sum(abs(math.log(max(1, a) / max(1, b))) for a, b in steps)
+                        + _OTHER_DTYPE * (case.dtype != space.case.dtype)
+                        + 1e-6 * (case.signature != space.case.signature)
+                    )
+        return distances
+
+    def _safest(self, case_id: str, class_ids: Sequence[str]) -> list[tuple[Config, float]]:
+        """The configs that are good on all these classes, by their worst slowdown against a class's best."""
+
+        def rank() -> list[tuple[Config, float]]:
+            studies = self._query.outcomes(case_id, class_ids).values()
+            good = [[one for one in study if one.status == "ok" and one.time_us] for study in studies]
+            configs = {one.config_json: one.config for study in good for one in study}
+            keys = {text: config_key(config) for text, config in configs.items()}
+            by_key = {keys[text]: config for text, config in configs.items()}
+            # Times are never compared across environments.
+            ranked = safest_first(
+                {
+                    keys[one.config_json]: one.time_us
+                    for one in study
+                    if one.time_us and one.driver == study[-1].driver
+                }
+                for study in good
+            )
+            return [(by_key[one.key], one.worst) for one in ranked if one.studies == len(studies)]
+
+        return self._query.cached(("safest", case_id, *class_ids), rank)

@@ -1,0 +1,93 @@
+"""`best` for a case or an adapter that was never tuned: a guess, named as one."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from tuner.errors import TunerError, Unsupported, UsageError
+from tuner.guess.adviser import Adviser, Target
+from tuner.kernel.catalog import Catalog
+from tuner.kernel.space import Space
+from tuner.model.adapter import AdapterClass, Profile, capabilities_of
+from tuner.model.case import FLOAT_BYTES, Case, Shape, Tensor
+from tuner.model.pci import names_in
+from tuner.model.plan import Capabilities
+from tuner.model.results import Result
+from tuner.store.query import Query
+from tuner.store.records import domain_of
+from tuner.store.snapshot import Listing
+
+
+def case_of(catalog: Catalog, op: str, shapes: Sequence[Shape], dtype: str, attrs: Mapping[str, Any]) -> Case:
+    """Shapes go to the op's inputs in order. A single shape serves every required input."""
+    kernel = catalog.find(op).kernel
+    required = [name for name in kernel.inputs if name not in kernel.optional]
+    given = list(shapes) * len(required) if len(shapes) == 1 else shapes
+    if not len(required) <= len(given) <= len(kernel.inputs):
+        raise UsageError(f"{kernel.op} takes the inputs {', '.join(kernel.inputs)}; got {len(shapes)} shapes")
+    if any(size < 0 for shape in shapes for size in shape):
+        raise UsageError("a shape's sizes cannot be negative")
+    dtype = re.sub(r"^fp?(?=\d)", "float", dtype.strip().lower())
+    if dtype not in FLOAT_BYTES:
+        raise UsageError(f"the dtype must be float32 or float16, not {dtype}")
+    inputs = {name: Tensor(tuple(shape), dtype) for name, shape in zip(kernel.inputs, given, strict=False)}
+    return catalog.call(op, inputs, attrs)
+
+
+def call_name(case: Case) -> str:
+    return " ".join(map(str, case.inputs.values()))
+
+
+def capabilities_for(query: Query, adapter: AdapterClass | Target, limits: Profile) -> Capabilities:
+    """Of an adapter never seen, only WebGPU's defaults and the case's own dtype are assumed."""
+    if isinstance(adapter, Target):
+        return Capabilities()
+    environment = query.snapshot().newest[adapter.id]
+    return capabilities_of(environment.features, environment.limits, limits)
+
+
+def answers(
+    query: Query, catalog: Catalog, case: Case, name: str, adapter: str | None, limits: Profile
+) -> list[Result]:
+    """One for each known adapter class that `adapter` matches, or one for the adapter that it describes."""
+    snapshot = query.snapshot()
+    if case.op not in catalog.ops:
+        raise snapshot.nothing_matches(
+            f"winner for {name} there, and a guess needs --kernel with {case.op}'s folder"
+        )
+    if not case.output.count:
+        raise Unsupported("the output is empty, so there is nothing to run")
+    targets: Sequence[AdapterClass | Target] = snapshot.matching(adapter) or [
+        Target(*names_in(adapter or ""))
+    ]
+    results, refusal = [], None
+    for target in targets:
+        space = Space(catalog.ops[case.op], case, capabilities_for(query, target, limits))
+        guess = Adviser(query).guess(space, target, limits)
+        known = target if isinstance(target, AdapterClass) else None
+        if guess is None:
+            refusal = Adviser(query).refusal(space)
+        # A named case has data of its own, which another case's winner was not verified on.
+        elif guess.standing and (name == call_name(case) or guess.standing.case_id == case.id):
+            listings = snapshot.names_of.get(guess.standing.case_id) or [Listing(case.op, name, case.id, ())]
+            listing = next((listing for listing in listings if listing.name == name), listings[0])
+            results.append(query.result(snapshot, listing, guess.standing))
+        else:
+            results.append(
+                Result(
+                    op=case.op,
+                    case=name,
+                    adapter=known.name if known else adapter or "any",
+                    config=guess.config,
+                    source="nearest_shape" if guess.standing else guess.source,
+                    limits=limits,
+                    case_id=case.id,
+                    class_id=known.id if known else None,
+                    backend=known.backend if known else None,
+                    basis=guess.basis,
+                    domain=domain_of(space.loaded.kernel.domain),
+                )
+            )
+    if not results:
+        raise TunerError(f"{name} cannot run there: it {refusal}")
+    return results

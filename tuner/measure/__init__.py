@@ -1,0 +1,1 @@
+"""Finds out whether a Plan is right and how long it takes. It chooses no configs."""

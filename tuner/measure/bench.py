@@ -1,0 +1,194 @@
+"""One case on the device: verifies and times Plans, and enters every finding in the ledger."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import TypeVar
+
+from tuner.device.device import Device
+from tuner.device.messages import WATCHDOG_US, CompileError
+from tuner.device.process import DeviceFault
+from tuner.errors import TunerError
+from tuner.measure.stats import Samples, summarise
+from tuner.measure.stopwatch import Canary, Stopwatch, repeats_for
+from tuner.measure.verify.confirm import compare
+from tuner.measure.verify.oracle import Oracle
+from tuner.measure.verify.verdicts import verdict_of
+from tuner.measure.verify.verifier import WINNER_RUNS, Subject, Verifier
+from tuner.model.case import Case, Config
+from tuner.model.plan import Plan
+from tuner.model.results import Status
+from tuner.store.ledger import Ledger
+from tuner.store.records import Stage, Timing, Verdict
+
+T = TypeVar("T")
+# A first run this many times slower than the best, and this long, is also the last.
+TOO_SLOW_FACTOR = 10
+TOO_SLOW_MIN_US = 2e3
+# Below this a slow run may have been a stall, and a second look costs little.
+SECOND_LOOK_US = 30e3
+# Finding the cause of a wrong result costs a compilation, and further ones tend to have the same.
+MAX_EXPLAINED = 16
+MAX_RESTARTS = 3
+
+
+@dataclass(eq=False)
+class Candidate:
+    """One Plan, and the configs that generate it. A baseline, such as the floor, has none."""
+
+    plan: Plan
+    configs: list[Config] = field(default_factory=list)
+    verdict: Verdict | None = None
+    time_us: float | None = None
+    """From screening."""
+    first_run_us: float | None = None
+
+    @property
+    def ok(self) -> bool:
+        return self.verdict is not None and self.verdict.status == "ok"
+
+    @property
+    def estimate_us(self) -> float:
+        return self.time_us or self.first_run_us or 1.0
+
+
+def _subject(candidate: Candidate) -> Subject:
+    return Subject(candidate.plan, candidate.estimate_us)
+
+
+def _unhardened(candidates: Sequence[Candidate]) -> list[Candidate]:
+    return [c for c in candidates if c.verdict and c.ok and c.verdict.depth == "data"]
+
+
+class Bench:
+    def __init__(
+        self, device: Device, ledger: Ledger, oracle: Oracle, case: Case, canary: Canary | None
+    ) -> None:
+        self.device, self.ledger, self._oracle, self._case = device, ledger, oracle, case
+        self.stopwatch = Stopwatch(device.time, case, canary)
+        self.best_us = math.inf
+        self._verifier, self._explained = Verifier(device, oracle), 0
+        self.reload()
+        if device.adapter.shares_host_memory:
+            oracle.finish()
+
+    def reload(self) -> None:
+        """Puts the case's data in new buffers."""
+        self.device.load("data", self._oracle.data().contents)
+
+    def judge(self, candidate: Candidate, verdict: Verdict) -> None:
+        candidate.verdict = verdict
+        for config in candidate.configs:
+            self.ledger.verdict(config, candidate.plan, verdict)
+
+    def _fail(self, candidate: Candidate, status: Status, message: str) -> None:
+        self.judge(candidate, Verdict(status, detail={"message": message}))
+
+    def record(self, candidate: Candidate, stage: Stage, samples: Samples, repeats: int) -> Timing | None:
+        """A candidate whose every sample is discarded fails: it has no time to win with."""
+        timing = summarise(samples, repeats, self.stopwatch.settled)
+        if timing is None:
+            if candidate.ok:
+                self._fail(
+                    candidate, "timeout", f"all {len(samples)} timings were zero or less, and discarded"
+                )
+            return None
+        for config in candidate.configs:
+            self.ledger.measurement(config, candidate.plan, stage, timing)
+        return timing
+
+    def probe(self, candidate: Candidate, *, check: bool = True) -> None:
+        """The first run: compiled, timed once, and compared with the reference on the case's data."""
+        slow_us = max(TOO_SLOW_MIN_US, TOO_SLOW_FACTOR * self.best_us)
+        limit_us = max(slow_us, WATCHDOG_US) if self.device.adapter.kind.software else WATCHDOG_US
+        try:
+            try:
+                probe = self.device.probe(candidate.plan, limit_us, check=check)
+            except DeviceFault as fault:
+                if fault.status == "timeout":
+                    raise
+                # Other Plans were compiling in threads. In a new process this one is alone.
+                probe = self.device.probe(candidate.plan, limit_us, check=check)
+            if (
+                probe.comparison
+                and not probe.comparison.bad_count
+                and slow_us < probe.time_us < SECOND_LOOK_US
+            ):
+                probe = self.device.probe(candidate.plan, limit_us, check=check)
+        except CompileError as error:
+            return self._fail(candidate, "compile_error", str(error))
+        except DeviceFault as fault:
+            return self._fail(candidate, fault.status, str(fault))
+        if probe.comparison is None:
+            return self._fail(
+                candidate, "too_slow", f"a full run would take over {probe.time_us / 1e6:.1f} s"
+            )
+        candidate.first_run_us = probe.time_us if probe.time_us > 0 else None
+        verdict = verdict_of(probe.comparison, self._oracle.data(), "data")
+        if verdict.status == "ok" and probe.time_us > slow_us:
+            message = f"a run took {probe.time_us / self.best_us:.0f} times as long as the best"
+            verdict = replace(
+                verdict, status="too_slow", detail={"message": message, "time_us": probe.time_us}
+            )
+        self.judge(candidate, self._with_cause(candidate, verdict) if verdict.status == "wrong" else verdict)
+        if verdict.status == "too_slow":
+            self.record(candidate, "probe", [probe.time_us], 1)
+        elif candidate.configs and self.best_us == math.inf:
+            # The first is the default or the standing winner, and the card is still waking up.
+            self.expect([candidate])
+
+    def _with_cause(self, candidate: Candidate, wrong: Verdict) -> Verdict:
+        subject = replace(_subject(candidate), failure=wrong)
+        if self._explained < MAX_EXPLAINED:
+            self._explained += 1
+            with suppress(DeviceFault):
+                self._verifier.explain(subject)
+        return subject.failure or wrong
+
+    def rounds(
+        self, candidates: Sequence[Candidate], count: int, repeats: int | None = None
+    ) -> Mapping[str, Samples]:
+        """Samples by Plan id. Without `repeats`, each candidate gets what suits its time."""
+        batches = {
+            c.plan.id: (c.plan, repeats or repeats_for(c.estimate_us), c.estimate_us) for c in candidates
+        }
+        return self.stopwatch.rounds(batches, count) if batches else {}
+
+    def expect(self, candidates: Sequence[Candidate]) -> None:
+        """Starts compiling for `harden`, unless that would disturb what is timed meanwhile."""
+        if not self.device.adapter.shares_host_memory:
+            for candidate in _unhardened(candidates):
+                self._verifier.prepare(_subject(candidate))
+
+    def harden(self, candidates: Sequence[Candidate]) -> None:
+        """Puts the good candidates through the strict checks, unless they have passed them."""
+        waiting = {candidate: _subject(candidate) for candidate in _unhardened(candidates)}
+        self._verifier.examine(list(waiting.values()))
+        for candidate, subject in waiting.items():
+            assert candidate.verdict is not None
+            self.judge(candidate, subject.failure or replace(candidate.verdict, depth="hard"))
+
+    def confirm(self, candidates: Sequence[Candidate]) -> None:
+        """The last checks of a winner: many more runs, and its whole output in NumPy."""
+        answer = self._oracle.data()
+        for candidate in candidates:
+            self._verifier.repeat([subject := _subject(candidate)], WINNER_RUNS, "confirmed")
+            comparison = compare(self.device.output(candidate.plan), self._case.dtype, answer)
+            self.judge(candidate, subject.failure or verdict_of(comparison, answer, "confirmed"))
+
+    def surviving(self, candidates: Sequence[Candidate], work: Callable[[list[Candidate]], T]) -> T:
+        """Runs `work` on the good candidates. If the device dies, those that kill it alone are dropped."""
+        for attempt in range(MAX_RESTARTS):
+            try:
+                return work([candidate for candidate in candidates if candidate.ok])
+            except DeviceFault:
+                for candidate in candidates if attempt else ():
+                    try:
+                        work([candidate] if candidate.ok else [])
+                    except DeviceFault as fault:
+                        self._fail(candidate, fault.status, str(fault))
+        try:
+            return work([candidate for candidate in candidates if candidate.ok])
+        except DeviceFault as fault:
+            raise TunerError(f"the device keeps failing, and no single config is to blame: {fault}") from None

@@ -1,0 +1,56 @@
+"""What a comparison means, in words that help to fix the kernel."""
+
+import math
+
+import numpy as np
+
+from tuner.device.messages import Comparison
+from tuner.measure.verify.answers import Answer
+from tuner.model.results import Depth
+from tuner.store.records import Verdict
+
+# An error below this share of the largest output may be the kernel's own way of rounding.
+_NARROW = 0.01
+
+
+def verdict_of(comparison: Comparison, answer: Answer, depth: Depth, cause: str = "") -> Verdict:
+    """A `cause` makes it wrong even where the output is right, since that was luck."""
+    if not (comparison.bad_count or cause):
+        return Verdict("ok", depth, comparison.max_abs_error, answer.tolerance)
+    detail: dict[str, object] = {"message": f"on {answer.name}, {cause}", "inputs": answer.name}
+    if comparison.bad_count:
+        off = (
+            f"{comparison.bad_count:,} elements are off; the first, at index {comparison.first_bad_index}, "
+            f"is {comparison.got:.8g} and should be {comparison.expected:.8g}"
+        )
+        # JSON has no NaN or infinity.
+        got, expected = (x if math.isfinite(x) else str(x) for x in (comparison.got, comparison.expected))
+        detail |= {
+            "message": f"on {answer.name}, "
+            + (f"{cause}; {off}" if cause else off + _hint(comparison, answer)),
+            "bad_count": comparison.bad_count,
+            "first_bad_index": comparison.first_bad_index,
+            "got": got,
+            "expected": expected,
+        }
+    if answer.varied:
+        ranges = ", ".join(f'"{name}": (LOWEST, HIGHEST)' for name in answer.varied)
+        detail["message"] = (
+            f"{detail['message']}. If the kernel is not meant for such values, state domain={{{ranges}}}"
+        )
+    return Verdict("wrong", depth, min(comparison.max_abs_error, 1e308), answer.tolerance, detail)
+
+
+def _hint(comparison: Comparison, answer: Answer) -> str:
+    expectation = answer.contents.expectation
+    if expectation is None or expectation.bit_exact:
+        return ""
+    sizes = np.abs(np.frombuffer(memoryview(expectation.values), np.float32))
+    largest = float(sizes.max(initial=0, where=np.isfinite(sizes)))
+    hint = ""
+    if 0 < abs(comparison.got - comparison.expected) / 2 <= comparison.max_abs_error <= _NARROW * largest:
+        # Other inputs will be off by more, where their outputs are larger. Hence the relative part.
+        absolute, relative = (2 * comparison.max_abs_error / size for size in (answer.stretch, largest))
+        stated = f"Tolerance(absolute={absolute:.1g}, relative={relative:.1g})"
+        hint += f". That is close: if it is accurate enough, state tolerance={stated}"
+    return hint

@@ -1,0 +1,280 @@
+"""A Plan that does the same work under watch: it notes accesses out of bounds, and data races.
+
+A driver picks one of the outcomes that WGSL allows for these, and the output may then be right by luck.
+"""
+
+import math
+import struct
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice
+
+from tuner.device.messages import CONTROL, CONTROL_FORM, NOTES_BYTES, WATCH
+from tuner.kernel.render import Templates
+from tuner.measure.verify.rewrite import (
+    BAD_LOCAL_LOAD,
+    BAD_STORE,
+    MAX_INDICES,
+    RACE,
+    UNEVEN_BARRIERS,
+    Accessor,
+    Rewriter,
+    Site,
+    lengths,
+    path,
+)
+from tuner.model.plan import Binding, Pass, Plan, padded
+from tuner.model.strides import ceil_div
+from tuner.store.rows import collector_paused
+from tuner.wgsl.layout import Type
+from tuner.wgsl.module import ENTRY_POINT, Module
+from tuner.wgsl.syntax import Declaration, part, text
+from tuner.wgsl.zeroing import zeroing_function
+
+_TEMPLATES = Templates(__file__)
+# Races are looked for in this many workgroups' memory, and in this many locations at a buffer's two ends.
+WATCHED_GROUPS = 16
+WATCHED_LOCATIONS = 1 << 18
+# A longer array is replaced by zeros, and known by its first elements.
+_SPELLED_OUT = 16
+_JUNK = {
+    "f32": "bitcast<f32>(tuner_control.fill)",
+    "f16": "f16(unpack2x16float(tuner_control.fill).x)",
+    "u32": "tuner_control.fill",
+    "i32": "bitcast<i32>(tuner_control.fill)",
+    "bool": "(tuner_control.fill != 0u)",
+}
+_BITS = {"f16": "bitcast<u32>(f32({}))", "bool": "u32({})"}
+
+
+@dataclass(frozen=True)
+class Finding:
+    note: int
+    message: str
+
+    @property
+    def is_load(self) -> bool:
+        """A load out of bounds is a fault only if the result depends on it."""
+        return self.note >= BAD_LOCAL_LOAD
+
+
+@dataclass(frozen=True)
+class _WatchedPass:
+    step: Pass
+    sites: Sequence[Site]
+    spaces: Mapping[str, str]
+    size_bytes: int
+
+
+class Watched:
+    def __init__(self, plan: Plan) -> None:
+        sizes = {**plan.inputs, **plan.outputs, **plan.scratch}
+        with collector_paused():
+            self._original, self._passes = plan, [_watched(step, sizes) for step in plan.passes]
+        watch_bytes = max((one.size_bytes for one in self._passes), default=NOTES_BYTES)
+        own = {WATCH: padded(watch_bytes), CONTROL: padded(CONTROL_FORM.size)}
+        passes = tuple(one.step for one in self._passes)
+        self.plan = replace(plan, passes=passes, scratch={**plan.scratch, **own})
+
+    def findings(self, notes: bytes) -> list[Finding]:
+        """Loads come last."""
+        return [
+            self._finding(note, number - 1, *rest)
+            for note, (number, *rest) in enumerate(struct.iter_unpack("<4I", notes))
+            if number
+        ]
+
+    def _finding(self, note: int, number: int, site_number: int, first: int, second: int) -> Finding:
+        if note == UNEVEN_BARRIERS:
+            return Finding(
+                note,
+                f"one invocation passes {first} barriers and another of its workgroup {second}. "
+                "All must reach every barrier: none may return before one, or branch around it",
+            )
+        watched = self._passes[number]
+        site = watched.sites[site_number - 1]
+        line = self._original.passes[number].wgsl.split("\n")[site.line - 1].strip()[:160]
+        where = f"line {site.line}{f' of pass {number + 1}' if len(self._passes) > 1 else ''}, `{line}`"
+        if note != RACE:
+            verb = "a store to" if note == BAD_STORE else "a load from"
+            what = f"{verb} {site.variable} is out of bounds (index {first:,}, length {second:,})"
+        else:
+            doing = "store different values to one element" if second else "read and write one element"
+            barrier = f"with no {watched.spaces[site.variable]}Barrier() between"
+            who = f"two workgroups {doing}" if first == 2 else f"two invocations {doing} {barrier}"
+            what = f"there is a data race on {site.variable} ({who})"
+        return Finding(note, f"{what} at {where}")
+
+
+@dataclass(frozen=True)
+class _Shadow:
+    """Where a variable's stamps lie. A location is a scalar or a whole vector, as WGSL has it for races."""
+
+    space: str
+    granule_bytes: int
+    locations: int
+    slots: int
+    start: int
+
+
+def _watched(step: Pass, sizes: Mapping[str, int]) -> _WatchedPass:
+    module = Module(step.wgsl, step.constants)
+    rewriter, entry = Rewriter(module), module.scope.names[ENTRY_POINT]
+    declarations = [
+        (_as_function(entry) if item.declaration is entry else item.head) + rewriter.body(item)
+        if item.body
+        else item.head + ";" * (item.declaration.keyword != "struct")
+        for item in module.items
+    ]
+    indices = {
+        one.name: module.scope.integer(one.attributes["binding"][0])
+        for one in module.declared("var")
+        if "binding" in one.attributes
+    }
+    bound_bytes = {binding.index: sizes[binding.buffer] for binding in step.bindings}
+    total = max(1, math.prod(step.grid))
+    apart = ceil_div(total, WATCHED_GROUPS)
+    groups = ceil_div(total - 1, apart) + 1
+    words, shadows = NOTES_BYTES // 4 + groups, {}
+    for name in dict.fromkeys(one.variable for one in rewriter.accessors if one.verb == "store"):
+        space, type_ = rewriter.shared[name].template[0], module.scope.type(rewriter.shared[name].annotation)
+        granule = _granule_bytes(type_)
+        locations = ceil_div(bound_bytes[indices[name]] if space == "storage" else type_.size_bytes, granule)
+        slots = min(locations, WATCHED_LOCATIONS) if space == "storage" else locations * groups
+        shadows[name] = _Shadow(space, granule, locations, slots, words)
+        words += 2 * slots
+    binding = max(indices.values(), default=0) + 1
+    support = _TEMPLATES.render(
+        "watch.wgsl.jinja",
+        binding=binding,
+        RACE=RACE,
+        UNEVEN_BARRIERS=UNEVEN_BARRIERS,
+        MAX_INDICES=MAX_INDICES,
+        counts_start=NOTES_BYTES // 4,
+        notes=sorted(rewriter.notes | ({RACE} if shadows else set())),
+        accessors=[_accessor(rewriter, one, shadows.get(one.variable)) for one in rewriter.accessors],
+        entry=_entry(module, entry, step),
+        grid=step.grid,
+        groups=groups,
+        apart=apart,
+        last=total - 1,
+    )
+    bindings = (*step.bindings, Binding(binding, WATCH, "read_write"), Binding(binding + 1, CONTROL, "read"))
+    return _WatchedPass(
+        replace(
+            step,
+            wgsl="\n".join([*declarations, support, zeroing_function(module)]),
+            bindings=bindings,
+            zeroed=None,
+        ),
+        list(rewriter.sites),
+        {name: shadow.space for name, shadow in shadows.items()},
+        4 * words,
+    )
+
+
+def _attributes(entry: Declaration, *, diagnostic: bool) -> str:
+    every = part(entry.tree, "attributes").children
+    return " ".join(text(one) for one in every if (one.children[1] == "diagnostic") == diagnostic)
+
+
+def _as_function(entry: Declaration) -> str:
+    parameters = ", ".join(f"{one.name}: {text(one.annotation)}" for one in entry.fields)
+    return f"{_attributes(entry, diagnostic=True)} fn tuner_main({parameters})"
+
+
+def _entry(module: Module, entry: Declaration, step: Pass) -> dict[str, object]:
+    """A built-in value may be asked for only once, so those that the shader has are used."""
+    parameters, values = [text(one.tree) for one in entry.fields], module.builtins()
+    for name, type_ in (("workgroup_id", "vec3u"), ("local_invocation_index", "u32")):
+        if name not in values:
+            values[name] = f"tuner_{name}"
+            parameters.append(f"@builtin({name}) tuner_{name}: {type_}")
+    size = (*module.workgroup_size(), 1, 1)[:3]
+    counts = {
+        "local_invocation_index": f"{math.prod(size)}u",
+        "local_invocation_id": f"vec3u{size}",
+        "workgroup_id": f"vec3u{tuple(step.grid)}",
+        "global_invocation_id": f"vec3u{size} * vec3u{tuple(step.grid)}",
+    }
+    # Shaders with subgroups count on neighbouring lanes sharing one, in order, so theirs stay as they are.
+    mirrored = {
+        value: f"select({value}, {counts[name]} - 1u - {value}, tuner_control.salt != 0u)"
+        for name, value in values.items()
+        if name in counts and "subgroups" not in step.features
+    }
+
+    def argument(parameter: Declaration) -> str:
+        if "builtin" in parameter.attributes:
+            return mirrored.get(parameter.name, parameter.name)
+        struct = module.scope.type(parameter.annotation)
+        members = (f"{parameter.name}.{member}" for member in struct.members)
+        return f"{struct.wgsl}({', '.join(mirrored.get(member, member) for member in members)})"
+
+    return {
+        "attributes": _attributes(entry, diagnostic=False),
+        "parameters": parameters,
+        "arguments": list(map(argument, entry.fields)),
+        "mirrored": bool(mirrored),
+        "group": values["workgroup_id"],
+        "lane": values["local_invocation_index"],
+    }
+
+
+def _accessor(rewriter: Rewriter, accessor: Accessor, shadow: _Shadow | None) -> dict[str, object]:
+    variable, steps, type_ = accessor.variable, accessor.steps, accessor.type
+    bounds = lengths(variable, steps)
+    indices = [f"tuner_k{number}" for number in range(len(bounds))]
+    terms, rest = ["0u"], iter(indices)
+    for step in steps:
+        if shadow and step.outer.kind == "struct" and step.member:
+            terms.append(f"{step.outer.members[step.member][1] // shadow.granule_bytes}u")
+        elif shadow and step.outer.kind != "vector" and step.outer.element:
+            terms.append(f"{next(rest)} * {step.outer.element.stride_bytes // shadow.granule_bytes}u")
+    digest = "0u"
+    for bits in islice(_bits(type_, "tuner_value"), _SPELLED_OUT):
+        digest = f"({digest} * 0x01000193u + {bits})"
+    return {
+        "name": rewriter.accessors[accessor],
+        "verb": accessor.verb,
+        "type": type_.wgsl[len("atomic<") : -1] if type_.kind == "atomic" else type_.wgsl,
+        "note": BAD_STORE if accessor.verb == "store" else rewriter.note_of(variable),
+        "lengths": bounds,
+        "path": path(variable, steps, indices),
+        "shadow": shadow,
+        "location": " + ".join(terms),
+        "hash": digest,
+        "junk": _junk(type_) if accessor.verb == "load" else None,
+        "selectable": type_.kind in ("scalar", "vector"),
+    }
+
+
+def _granule_bytes(type_: Type) -> int:
+    """The largest step that tells all of a variable's locations apart."""
+    if type_.kind == "struct":
+        return math.gcd(
+            *(n for inner, offset in type_.members.values() for n in (offset, _granule_bytes(inner)))
+        )
+    if type_.kind != "vector" and type_.element:
+        return math.gcd(type_.element.stride_bytes, _granule_bytes(type_.element))
+    return type_.stride_bytes
+
+
+def _bits(type_: Type, value: str) -> Iterator[str]:
+    """Each scalar of a value, as a u32."""
+    if type_.kind == "scalar":
+        yield _BITS.get(type_.wgsl, "bitcast<u32>({})").format(value)
+    for name, (inner, _) in type_.members.items():
+        yield from _bits(inner, f"{value}.{name}")
+    for index in range(type_.count or 0) if type_.element else ():
+        yield from _bits(type_.element, f"{value}[{index}]")  # type: ignore[arg-type]
+
+
+def _junk(type_: Type) -> str:
+    """A value that has the run's fill in every scalar."""
+    if type_.kind == "scalar":
+        return _JUNK[type_.wgsl]
+    parts = [inner for inner, _ in type_.members.values()]
+    if type_.element and type_.count and type_.count <= _SPELLED_OUT:
+        parts = [type_.element] * type_.count
+    return f"{type_.wgsl}({', '.join(map(_junk, parts))})"

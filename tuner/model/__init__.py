@@ -1,0 +1,1 @@
+"""Cases, Plans, adapters, results and their ids, as plain data. Nothing here imports NumPy."""

@@ -1,0 +1,132 @@
+"""An adapter at its three levels: class, environment and instance."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Literal, Self
+
+from tuner.errors import TunerError
+from tuner.model.ids import content_id
+from tuner.model.pci import chrome_names
+from tuner.model.plan import COMPUTE_LIMITS, Capabilities
+
+Profile = Literal["portable", "adapter"]
+OPENGL = "OpenGL"
+
+
+@dataclass(frozen=True)
+class AdapterClass:
+    """What winners belong to."""
+
+    vendor_id: int
+    device_id: int
+    name: str
+    backend: str
+    os: str
+    software: bool
+
+    @cached_property
+    def id(self) -> str:
+        return content_id([self.vendor_id, self.device_id, self.name, self.backend, self.os])
+
+    @property
+    def vendor(self) -> str:
+        return chrome_names(self.vendor_id, self.device_id, self.name)[0]
+
+    @property
+    def architecture(self) -> str:
+        return chrome_names(self.vendor_id, self.device_id, self.name)[1]
+
+    @property
+    def pci_ids(self) -> tuple[int, int]:
+        return self.vendor_id, self.device_id
+
+    def __str__(self) -> str:
+        return f"{self.name} ({self.backend})"
+
+    def matches(self, text: str) -> bool:
+        """Whether `text` is part of the name, the vendor or the back end, in any letter case."""
+        return any(text.strip().casefold() in part.casefold() for part in (str(self), self.vendor))
+
+
+@dataclass(frozen=True)
+class Adapter:
+    """One card on one host, with the software that drives it."""
+
+    kind: AdapterClass
+    driver: str
+    wgpu_version: str
+    features: tuple[str, ...]
+    limits: Mapping[str, int]
+    info: Mapping[str, str | int]
+    host: str
+    card: int = 0
+    """Tells identical cards on one host apart."""
+
+    @property
+    def name(self) -> str:
+        return self.kind.name
+
+    @property
+    def shares_host_memory(self) -> bool:
+        """Whether work on the host's cores slows it down."""
+        return self.info.get("adapter_type") != "DiscreteGPU"
+
+    @cached_property
+    def environment_id(self) -> str:
+        return content_id([self.kind.id, self.driver, self.wgpu_version])
+
+    @cached_property
+    def instance_id(self) -> str:
+        return content_id([self.environment_id, self.host, self.card])
+
+    @property
+    def has_timestamps(self) -> bool:
+        return "timestamp-query" in self.features
+
+    @property
+    def protocol(self) -> str:
+        """How it is timed. The number changes with anything that moves the times."""
+        return "warm/1" if self.has_timestamps else "warm-host/1"
+
+    def without(self, features: Collection[str]) -> Self:
+        return replace(self, features=tuple(name for name in self.features if name not in features))
+
+    def to_json(self) -> dict[str, object]:
+        names = {"vendor": self.kind.vendor, "architecture": self.kind.architecture}
+        return (
+            vars(self.kind)
+            | names
+            | {key: getattr(self, key) for key in ("driver", "features", "limits", "card")}
+        )
+
+    def capabilities(self, profile: Profile) -> Capabilities:
+        return capabilities_of(self.features, self.limits, profile)
+
+
+def capabilities_of(features: Sequence[str], limits: Mapping[str, int], profile: Profile) -> Capabilities:
+    allowed = dict(limits)
+    if profile == "portable":
+        allowed |= {name: min(value, limits[name]) for name, value in COMPUTE_LIMITS.items()}
+    return Capabilities(frozenset(features), allowed)
+
+
+def matching(adapters: Sequence[Adapter], text: str | None) -> list[Adapter]:
+    """The adapters that `text` names, best first. Without it: the hardware ones, else the software ones."""
+    if not adapters:
+        raise TunerError(
+            "no WebGPU adapter found. Install the GPU's Vulkan driver, or Mesa's software one "
+            "(on Debian: apt-get install mesa-vulkan-drivers)"
+        )
+    found = [adapter for adapter in adapters if adapter.kind.matches(text or "")]
+    if not found:
+        known = ", ".join(dict.fromkeys(str(adapter.kind) for adapter in adapters))
+        raise TunerError(f"no adapter matches {text!r}; this machine has {known}")
+    # A card's OpenGL twin has no f16 and no subgroups.
+    found = [adapter for adapter in found if adapter.kind.backend != OPENGL] or found
+    # Nor has its D3D12 twin, which wgpu compiles for with FXC.
+    on_vulkan = {adapter.kind.pci_ids for adapter in found if adapter.kind.backend == "Vulkan"}
+    found = [a for a in found if a.kind.backend != "D3D12" or a.kind.pci_ids not in on_vulkan]
+    if not text:
+        found = [adapter for adapter in found if not adapter.kind.software] or found
+    return sorted(found, key=lambda a: (a.kind.software, a.info.get("adapter_type") != "DiscreteGPU"))

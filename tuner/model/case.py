@@ -1,0 +1,154 @@
+"""A case as plain values. The query layer imports this module, so it stays free of NumPy."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from tuner.model.ids import content_id
+
+Shape = tuple[int, ...]
+Value = int | float | str | bool
+Config = Mapping[str, Value]
+Knobs = Mapping[str, Sequence[Value]]
+
+# The dtypes that kernels compute in, and the size of an element.
+FLOAT_BYTES = {"float32": 4, "float16": 2}
+
+
+def config_text(config: Config) -> str:
+    return " ".join([f"{name}={value}" for name, value in config.items()])
+
+
+def agree(config: Config, other: Config) -> bool:
+    """On the knobs that they share, since an edit may add or remove some."""
+    return all(other.get(name, value) == value for name, value in config.items())
+
+
+@dataclass(frozen=True)
+class Tensor:
+    shape: Shape
+    dtype: str
+    data: Mapping[str, Any] = field(default_factory=dict)
+    """The recipe for an input's values, as JSON in one canonical form. Empty means the default."""
+
+    @property
+    def count(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def size_bytes(self) -> int:
+        return self.count * FLOAT_BYTES.get(self.dtype, 4)
+
+    def __str__(self) -> str:
+        return f"{self.dtype}{list(self.shape)}"
+
+
+@dataclass(frozen=True)
+class Case:
+    """The shapes, dtypes, attributes and data of one call of an op."""
+
+    op: str
+    inputs: Mapping[str, Tensor]
+    outputs: Mapping[str, Tensor]
+    attrs: Mapping[str, Any] = field(default_factory=dict)
+
+    @cached_property
+    def id(self) -> str:
+        return content_id(self.to_json())
+
+    @cached_property
+    def signature(self) -> str:
+        """The id of the call without its data: what a Plan is made for."""
+        inputs = {name: [tensor.shape, tensor.dtype] for name, tensor in self.inputs.items()}
+        return content_id([self.op, inputs, dict(self.attrs)])
+
+    @property
+    def output_name(self) -> str:
+        return next(iter(self.outputs))
+
+    @property
+    def output(self) -> Tensor:
+        return self.outputs[self.output_name]
+
+    @property
+    def dtype(self) -> str:
+        return self.output.dtype
+
+    @property
+    def tensors(self) -> dict[str, Tensor]:
+        return {**self.inputs, **self.outputs}
+
+    @property
+    def size_bytes(self) -> int:
+        return sum(tensor.size_bytes for tensor in self.tensors.values())
+
+    def to_json(self) -> dict[str, Any]:
+        def side(tensors: Mapping[str, Tensor]) -> dict[str, Any]:
+            return {
+                name: {"shape": list(tensor.shape), "dtype": tensor.dtype, "data": dict(tensor.data)}
+                for name, tensor in tensors.items()
+            }
+
+        return {
+            "op": self.op,
+            "inputs": side(self.inputs),
+            "outputs": side(self.outputs),
+            "attrs": dict(self.attrs),
+        }
+
+    @classmethod
+    def from_json(cls, content: Mapping[str, Any]) -> Self:
+        def side(tensors: Mapping[str, Any]) -> dict[str, Tensor]:
+            return {name: Tensor(tuple(t["shape"]), t["dtype"], t["data"]) for name, t in tensors.items()}
+
+        return cls(content["op"], side(content["inputs"]), side(content["outputs"]), content["attrs"])
+
+
+@dataclass(frozen=True)
+class Metric:
+    """A spec's metric with its expression evaluated: bytes or operations in one call."""
+
+    type: Literal["bandwidth", "gflops"]
+    name: str
+    amount: float
+
+    @property
+    def unit(self) -> str:
+        return "GB/s" if self.type == "bandwidth" else "GFLOP/s"
+
+    def rate(self, time_us: float) -> float:
+        return self.amount / time_us / 1e3
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A case as a spec file lists it: the content, and all that does not change a measurement."""
+
+    name: str
+    case: Case
+    path: Path | None = None
+    preset: str | None = None
+    primary: bool = False
+    metrics: tuple[Metric, ...] = ()
+    knobs: Mapping[str, tuple[Value, ...]] = field(default_factory=dict)
+    """The file's `tunableSpace`, overridden by the case's, then by the case's `tunables`."""
+    unsupported: str | None = None
+    """Why the case cannot be tuned, where it cannot."""
+    faulty: bool = False
+    """Whether that is a mistake in the spec. A file that cannot be read is one such entry."""
+
+    @property
+    def op(self) -> str:
+        return self.case.op
+
+    @property
+    def label(self) -> str:
+        return f"{self.op}/{self.name}"
+
+    def to_json(self) -> dict[str, Any]:
+        listed = {"op": self.op, "case": self.name, "supported": self.unsupported is None}
+        reason = {"reason": self.unsupported} if self.unsupported else {}
+        return {**listed, **reason, "preset": self.preset, "primary": self.primary, **self.case.to_json()}

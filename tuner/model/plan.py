@@ -1,0 +1,158 @@
+"""A Plan: all that a device needs to run one config of one case, as plain data."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal, Self
+
+from tuner.model.case import Case
+from tuner.model.ids import content_id
+from tuner.model.strides import ceil_div
+
+Grid = tuple[int, int, int]
+Limits = Mapping[str, int]
+
+# WebGPU's defaults, under their names in the JavaScript API.
+COMPUTE_LIMITS: Limits = {
+    "maxComputeInvocationsPerWorkgroup": 256,
+    "maxComputeWorkgroupSizeX": 256,
+    "maxComputeWorkgroupSizeY": 256,
+    "maxComputeWorkgroupSizeZ": 64,
+    "maxComputeWorkgroupStorageSize": 16384,
+    "maxComputeWorkgroupsPerDimension": 65535,
+    "maxStorageBuffersPerShaderStage": 8,
+}
+SIZE_LIMITS: Limits = {"maxStorageBufferBindingSize": 128 << 20, "maxBufferSize": 256 << 20}
+DEFAULT_LIMITS: Limits = {**COMPUTE_LIMITS, **SIZE_LIMITS}
+
+
+def padded(size_bytes: int) -> int:
+    """Buffers come in whole 16-byte vectors, so that a vector access can reach the last element."""
+    return max(16, ceil_div(size_bytes, 16) * 16)
+
+
+def grid_for(workgroups: int) -> Grid:
+    """A grid of at least that many workgroups, with a second dimension past 65,535."""
+    rows = max(1, ceil_div(workgroups, COMPUTE_LIMITS["maxComputeWorkgroupsPerDimension"]))
+    return (ceil_div(workgroups, rows), rows, 1)
+
+
+@dataclass(frozen=True)
+class Capabilities:
+    """The optional features and the limits that a Plan may use."""
+
+    features: frozenset[str] = frozenset({"shader-f16"})
+    limits: Limits = field(default_factory=lambda: COMPUTE_LIMITS)
+    """A limit that is not listed is unbounded."""
+
+    def lacks(self, features: Sequence[str], limits: Limits) -> str | None:
+        """Names the first of the features or limits that is out of reach."""
+        for feature in features:
+            if feature not in self.features:
+                return f"needs the feature {feature}"
+        for name, needed in limits.items():
+            if needed > self.limits.get(name, needed):
+                return f"needs {name} of {needed:,}, over the limit of {self.limits[name]:,}"
+        return None
+
+
+@dataclass(frozen=True)
+class Binding:
+    index: int
+    buffer: str
+    access: Literal["read", "read_write"]
+
+
+@dataclass(frozen=True)
+class Pass:
+    """One dispatch of a shader's `main`, with its storage buffers in group 0. See `make_pass`."""
+
+    wgsl: str
+    bindings: tuple[Binding, ...]
+    grid: Grid
+    constants: Mapping[str, float] = field(default_factory=dict)
+    features: tuple[str, ...] = ()
+    limits: Limits = field(default_factory=dict)
+    zeroed: str | None = None
+    """What to compile instead, where the engine does not zero workgroup memory. It is never stored."""
+
+    @cached_property
+    def shader_id(self) -> str:
+        return content_id(self.wgsl)
+
+
+@dataclass(frozen=True)
+class Plan:
+    inputs: Mapping[str, int]
+    """Bytes that each buffer must hold; likewise `outputs` and `scratch`."""
+    outputs: Mapping[str, int]
+    scratch: Mapping[str, int]
+    passes: tuple[Pass, ...]
+    features: tuple[str, ...]
+    limits: Limits
+    """Only the limits that the Plan needs raised over WebGPU's defaults."""
+
+    @classmethod
+    def of(cls, case: Case, passes: Sequence[Pass], scratch: Mapping[str, int] | None = None) -> Self:
+        """The Plan that runs `passes` in order. `scratch` gives the bytes of each further buffer."""
+        inputs = {name: padded(tensor.size_bytes) for name, tensor in case.inputs.items()}
+        outputs = {name: padded(tensor.size_bytes) for name, tensor in case.outputs.items()}
+        scratch = {name: padded(size) for name, size in (scratch or {}).items()}
+        sizes = inputs | outputs | scratch
+        for binding in (binding for step in passes for binding in step.bindings):
+            if binding.buffer not in sizes:
+                raise ValueError(f"the shader binds {binding.buffer!r}; the buffers are {', '.join(sizes)}")
+            if binding.buffer in inputs and binding.access != "read":
+                raise ValueError(f"the input {binding.buffer!r} must be declared var<storage, read>")
+        needed = dict.fromkeys(SIZE_LIMITS, max(sizes.values()))
+        for name in COMPUTE_LIMITS:
+            needed[name] = max((step.limits.get(name, 0) for step in passes), default=0)
+        return cls(
+            inputs,
+            outputs,
+            scratch,
+            tuple(passes),
+            tuple(sorted({feature for step in passes for feature in step.features})),
+            {name: value for name, value in needed.items() if value > DEFAULT_LIMITS[name]},
+        )
+
+    @cached_property
+    def id(self) -> str:
+        return content_id(self.to_json())
+
+    @property
+    def shaders(self) -> dict[str, str]:
+        return {step.shader_id: step.wgsl for step in self.passes}
+
+    def to_json(self) -> dict[str, Any]:
+        """The Plan with each shader replaced by its id in `shaders`."""
+        return {
+            "inputs": dict(self.inputs),
+            "outputs": dict(self.outputs),
+            "scratch": dict(self.scratch),
+            "passes": [
+                {
+                    "shader": step.shader_id,
+                    "bindings": [vars(binding) for binding in step.bindings],
+                    "grid": list(step.grid),
+                    "constants": dict(step.constants),
+                }
+                for step in self.passes
+            ],
+            "features": list(self.features),
+            "limits": dict(self.limits),
+        }
+
+    @classmethod
+    def from_json(cls, content: Mapping[str, Any], shaders: Mapping[str, str]) -> Self:
+        passes = tuple(
+            Pass(
+                shaders[step["shader"]],
+                tuple(Binding(**binding) for binding in step["bindings"]),
+                tuple(step["grid"]),
+                step["constants"],
+            )
+            for step in content["passes"]
+        )
+        sizes = content["inputs"], content["outputs"], content["scratch"]
+        return cls(*sizes, passes, tuple(content["features"]), content["limits"])

@@ -1,0 +1,115 @@
+"""What queries answer with. `to_json` gives the objects of `--json` and of the HTTP API."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any, Literal
+
+from tuner.model.case import Config
+
+Status = Literal["ok", "wrong", "compile_error", "crashed", "timeout", "too_slow"]
+Depth = Literal["data", "hard", "confirmed"]
+"""How far a config was checked: on the case's data, by all the strict checks too, or in NumPy as well."""
+EventKind = Literal["chosen", "kept", "regressed", "revoked", "unsettled", "reset"]
+"""`unsettled` records a result that could not be trusted; `reset` outdates the trials before it."""
+Domain = Mapping[str, Sequence[float | None]]
+"""By input: its lowest and its highest value. None stands for no bound, as JSON has no infinity."""
+Source = Literal["measured", "nearest_shape", "same_architecture", "same_vendor", "all_hardware", "default"]
+
+
+class Record:
+    def to_json(self) -> dict[str, Any]:
+        return {
+            name: value.isoformat() if type(value) is datetime else value
+            for name, value in vars(self).items()
+        }
+
+
+@dataclass(frozen=True)
+class Result(Record):
+    """The answer for one case on one adapter class. A guess has no time and is not verified."""
+
+    op: str
+    case: str
+    adapter: str
+    config: Config
+    source: Source
+    limits: str
+    case_id: str
+    class_id: str | None = None
+    backend: str | None = None
+    basis: str | None = None
+    """For a guess: the case and the adapter that its config comes from."""
+    time_us: float | None = None
+    interval_us: tuple[float, float] | None = None
+    floor_us: float | None = None
+    default_us: float | None = None
+    verified: bool = False
+    max_abs_error: float | None = None
+    metrics: Sequence[Mapping[str, Any]] = ()
+    """Each has `type`, `name`, `value` and `unit`."""
+    ties: Sequence[Config] = ()
+    settled: bool | None = None
+    complete: bool | None = None
+    stale: bool = False
+    changed: Sequence[str] = ()
+    """What has changed since a stale result was measured: `kernel`, `spec`, `checks`, `driver` or `wgpu`."""
+    regression: str | None = None
+    protocol: str | None = None
+    driver: str | None = None
+    measured_at: datetime | None = None
+    trials: int = 0
+    plan_id: str | None = None
+    domain: Domain = field(default_factory=dict)
+    """The lowest and highest value of each input that the kernel limits. None stands for no bound."""
+    throttled: bool = False
+    """Whether the card held a steady speed below its usual one."""
+
+
+@dataclass(frozen=True)
+class StudyResult(Result):
+    new_trials: int = 0
+
+
+@dataclass(frozen=True)
+class Trial(Record):
+    """A config with its latest verdict or the failure that outranks it, and its Plan's latest time there."""
+
+    adapter: str
+    config: Config
+    status: Status
+    time_us: float | None
+    interval_us: tuple[float, float] | None
+    max_abs_error: float | None
+    checked: Depth
+    tolerance: Mapping[str, float] | None
+    detail: Mapping[str, Any] | None
+    discarded: int
+    settled: bool | None
+    measurements: int
+    driver: str
+    measured_at: datetime
+    plan_id: str
+    class_id: str
+
+
+@dataclass(frozen=True)
+class HistoryPoint(Record):
+    adapter: str
+    host: str
+    card: int
+    event: EventKind
+    limits: str
+    config: Config
+    time_us: float
+    interval_us: tuple[float, float]
+    floor_us: float | None
+    settled: bool
+    driver: str
+    wgpu_version: str
+    measured_at: datetime
+    plan_id: str
+    note: str | None
+    changed: Sequence[str] = field(default=())
+    """What differs from the point before it on the same card."""
+    throttled: bool = False

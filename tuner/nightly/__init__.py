@@ -1,0 +1,1 @@
+"""Keeps winners true over time."""

@@ -1,0 +1,1 @@
+"""Imports the calls of an ONNX model as spec files."""

@@ -1,0 +1,144 @@
+"""Spec files for the distinct calls in an ONNX model. This module loads without the `onnx` extra."""
+
+import importlib.util
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from graphlib import CycleError
+from pathlib import Path
+from typing import Any, Protocol
+
+from tuner.errors import Unsupported, UsageError
+from tuner.model.case import Case
+from tuner.spec.write import add_cases, case_json
+
+_MAX_SHAPES_CHARS = 80
+
+
+class OpNames(Protocol):
+    """What a kernel calls an op's tensors."""
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        """In ONNX's order, the optional ones included."""
+
+    @property
+    def output(self) -> str: ...
+
+
+@dataclass(frozen=True)
+class Covered:
+    op: str
+    nodes: int
+    cases: int
+
+
+@dataclass(frozen=True)
+class Uncovered:
+    op: str
+    reason: str
+    nodes: int
+    example: str
+    """The name of the first such node, or of its output where it has none."""
+
+
+@dataclass(frozen=True)
+class ImportReport:
+    files: tuple[Path, ...]
+    covered: tuple[Covered, ...]
+    uncovered: tuple[Uncovered, ...]
+
+    @property
+    def covered_nodes(self) -> int:
+        return sum(group.nodes for group in self.covered)
+
+    @property
+    def total_nodes(self) -> int:
+        return self.covered_nodes + sum(group.nodes for group in self.uncovered)
+
+    @property
+    def cases(self) -> int:
+        return sum(group.cases for group in self.covered)
+
+
+def import_model(
+    model: Path,
+    out: Path,
+    *,
+    dims: Mapping[str, int],
+    ops: Mapping[str, OpNames],
+    check: Callable[[Case], str | None],
+) -> ImportReport:
+    """Write a spec file in `out` for each op of `ops` that the model calls.
+
+    `dims` gives the model's symbolic sizes. `check` says why a case cannot be tuned, or returns None.
+    """
+    if importlib.util.find_spec("onnx") is None:
+        raise UsageError(
+            "importing a model needs the onnx extra: in the checkout, run pip install -e '.[onnx]'"
+        )
+    from tuner.onnx.cases import OPERATIONS, call_id, case_of
+    from tuner.onnx.model_file import ONNX_DOMAINS, bind_dims, opset_of, read_model
+    from tuner.onnx.shapes import trace
+
+    proto = read_model(model)
+    symbols = bind_dims(proto.graph, dims)
+    opset = opset_of(proto)
+    try:
+        calls = list(trace(proto, symbols))
+    except CycleError:
+        raise UsageError(f"{model}: not a valid ONNX model: its graph has a cycle") from None
+
+    found: dict[str, tuple[Case, list[str]]] = {}
+    missed: dict[tuple[str, str], list[str]] = {}
+    for call in calls:
+        node = call.node
+        op = node.op_type if node.domain in ONNX_DOMAINS else f"{node.domain}.{node.op_type}"
+        node_name = node.name or next(iter(node.output), "")
+        try:
+            if op not in ops:
+                raise Unsupported("no kernel for this op")
+            if call.skipped:
+                raise Unsupported(call.skipped)
+            case = case_of(call, ops[op], opset)
+            key = call_id(case, opset)
+            if key not in found and (reason := check(case)):
+                raise Unsupported(reason)
+        except Unsupported as error:
+            missed.setdefault((op, str(error)), []).append(node_name)
+        else:
+            found.setdefault(key, (case, []))[1].append(node_name)
+
+    specs: dict[str, list[dict[str, Any]]] = {}
+    node_counts: Counter[str] = Counter()
+    for key, (case, nodes) in found.items():
+        node_counts[case.op] += len(nodes)
+        specs.setdefault(case.op, []).append(
+            {
+                "name": _name(case, key),
+                "preset": "model",
+                "provenance": {"model": model.name, "nodes": len(nodes), "first": nodes[0]},
+                **case_json(case),
+                "bench": {"metrics": _metrics(case, OPERATIONS.get(case.op))},
+            }
+        )
+    uncovered = [Uncovered(op, reason, len(nodes), nodes[0]) for (op, reason), nodes in missed.items()]
+    return ImportReport(
+        files=add_cases(out, specs),
+        covered=tuple(Covered(op, count, len(specs[op])) for op, count in node_counts.most_common()),
+        uncovered=tuple(sorted(uncovered, key=lambda group: -group.nodes)),
+    )
+
+
+def _name(case: Case, key: str) -> str:
+    """The same for the same call in any model, so that imports into one folder add up."""
+    shapes = "-".join("x".join(map(str, tensor.shape)) or "scalar" for tensor in case.inputs.values())
+    return f"{case.op.lower()}-{case.dtype.replace('float', 'f')}-{shapes[:_MAX_SHAPES_CHARS]}-{key[:6]}"
+
+
+def _metrics(case: Case, operations: str | None) -> Sequence[Mapping[str, Any]]:
+    metrics: list[dict[str, Any]] = [{"type": "bandwidth", "value": case.size_bytes}]
+    if operations:
+        value = operations.format(output=case.output_name, first_input=next(iter(case.inputs)))
+        metrics.insert(0, {"type": "gflops", "value": value})
+    return metrics

@@ -1,0 +1,1 @@
+"""Runs an op on the user's arrays."""

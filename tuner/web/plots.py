@@ -1,0 +1,183 @@
+"""Charts as inline SVG, drawn by pygal and coloured by the pages' style sheet."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any
+
+import pygal
+from markupsafe import Markup
+from pygal.etree import etree
+from pygal.style import Style
+
+from tuner.model.case import Value, config_text
+from tuner.model.display import duration, interval
+from tuner.model.results import HistoryPoint, Result, Trial
+
+X_KNOB, SERIES_KNOB = "WORKGROUP_SIZE", "VARIANT"
+# Past this ratio of slowest to fastest, a linear axis would hide the differences among the good configs.
+LOG_RATIO = 4
+MAX_COLUMNS, MAX_SERIES = 24, 8
+_DATE_TICKS = 5
+_LOOK = {
+    "width": 760,
+    "height": 320,
+    "margin": 12,
+    "margin_right": 44,
+    "show_legend": False,
+    "css": [],
+    "js": [],
+    "no_prefix": True,
+    "max_scale": 8,
+    "truncate_label": -1,
+    "value_formatter": duration,
+    "style": Style(label_font_size=12, major_label_font_size=12, title_font_size=12, value_font_size=12),
+}
+
+
+@dataclass(frozen=True)
+class Chart:
+    svg: Markup
+    series: Sequence[str]
+    """The legend, in the order of the colours."""
+    caption: str
+
+
+def _text(text: str) -> str:
+    """XML has no way to write control characters."""
+    return "".join(letter if letter.isprintable() else " " for letter in text)
+
+
+def _svg(chart: Any, caption: str, lines: int) -> Markup:
+    """A series after the first `lines` is a guide, and is drawn dashed."""
+    root = chart.render_tree()
+    for group in root.findall(f".//g[@class='series serie-{lines} color-{lines}']"):
+        group.set("class", "series guide-line")
+    # These serve pygal's own script and style sheet.
+    for parent in list(root.iter()):
+        for child in list(parent):
+            if child.tag in ("defs", "desc", etree.Comment) or (parent is root and child.tag == "title"):
+                parent.remove(child)
+    root.attrib.pop("id")
+    root.attrib.update({"role": "img", "aria-label": _text(caption)})
+    return Markup(etree.tostring(root, encoding="unicode"))
+
+
+def _in_order(values: set[Value]) -> list[Value]:
+    return sorted(values, key=lambda value: (isinstance(value, str), value))
+
+
+def study_chart(trials: Sequence[Trial], winner: Result | None, driver: str) -> Chart | None:
+    """The fastest trial for each value of two knobs. A kernel without the usual two gets its first ones."""
+    timed = [t for t in trials if t.status == "ok" and t.time_us and t.interval_us and t.driver == driver]
+    knobs = list(dict.fromkeys(name for trial in timed for name in trial.config))
+    if not knobs:
+        return None
+    across, *rest = sorted(knobs, key=lambda name: (name != X_KNOB, name != SERIES_KNOB))
+    fastest: defaultdict[Value, dict[Value, Trial]] = defaultdict(dict)
+    columns: set[Value] = set()
+    # Trials come fastest first, so a crowded chart keeps the best values.
+    for trial in timed:
+        x, series = trial.config.get(across, "-"), trial.config.get(rest[0], "-") if rest else "time"
+        if (x in columns or len(columns) < MAX_COLUMNS) and (series in fastest or len(fastest) < MAX_SERIES):
+            columns.add(x)
+            fastest[series].setdefault(x, trial)
+
+    bounds_us = [bound for row in fastest.values() for t in row.values() for bound in t.interval_us or ()]
+    floor_us = winner.floor_us if winner and winner.driver == driver else None
+    low_us, high_us = min(*bounds_us, floor_us or bounds_us[0]), max(*bounds_us, floor_us or 0)
+    logarithmic = high_us > LOG_RATIO * low_us > 0
+    chart = pygal.Line(
+        **_LOOK,
+        x_title=_text(across),
+        range=(low_us * 0.97, high_us * 1.03),
+        logarithmic=logarithmic,
+        dots_size=3.5,
+    )
+    if logarithmic:
+        ticks_us = (step * 10.0**power for power in range(-2, 9) for step in (1, 2, 5))
+        chart.y_labels = [tick for tick in ticks_us if low_us <= tick <= high_us]
+    chart.x_labels = [_text(str(x)) for x in _in_order(columns)]
+    names = _in_order(set(fastest))
+    for name in names:
+        chart.add("", [_trial_dot(fastest[name].get(x), winner) for x in _in_order(columns)])
+    if floor_us:
+        dot = {"value": floor_us, "tooltip": f"floor: {duration(floor_us)}"}
+        chart.add("", [dot] * len(columns), dots_size=2)
+    caption = f"Time by {' and '.join([across, *rest[:1]])}, with 95% intervals"
+    caption += f", at the best {', '.join(rest[1:])}" * (len(rest) > 1) + ", on a log scale" * logarithmic
+    legend = [f"{rest[0]}={name}" if rest else "time" for name in names]
+    return Chart(
+        _svg(chart, caption, len(legend)),
+        legend,
+        caption + "." + " The dashed line is the floor." * bool(floor_us),
+    )
+
+
+def _trial_dot(trial: Trial | None, winner: Result | None) -> dict[str, Any] | None:
+    if trial is None or trial.interval_us is None:
+        return None
+    wins = winner is not None and trial.config == winner.config
+    return {
+        "value": trial.time_us,
+        "ci": {"low": trial.interval_us[0], "high": trial.interval_us[1]},
+        "tooltip": _text(
+            f"{config_text(trial.config)}: {duration(trial.time_us)} ({interval(trial.interval_us)})"
+        ),
+        "node": {"class": "dot winner", "r": 6} if wins else {},
+    }
+
+
+def card_name(point: HistoryPoint) -> str:
+    return (
+        point.host
+        + f" card {point.card}" * bool(point.card)
+        + " (adapter limits)" * (point.limits == "adapter")
+    )
+
+
+def history_chart(points: Sequence[HistoryPoint]) -> Chart | None:
+    """A line for each card, and an upright one wherever the software changed. `points` are oldest first."""
+    if not points:
+        return None
+    cards = list(dict.fromkeys(map(card_name, reversed(points))))[:MAX_SERIES]
+    points = [point for point in points if card_name(point) in cards]
+    # A few percent of noise must not fill the chart.
+    low_us, high_us = min(p.time_us for p in points) * 0.9, max(p.time_us for p in points) * 1.1
+    moments = [point.measured_at.timestamp() for point in points]
+    first, last = min(moments), max(moments)
+    first, last = (first - 60, last + 60) if last - first < 1 else (first, last)
+    chart = pygal.XY(**_LOOK, range=(low_us, high_us), xrange=(first, last), print_labels=True, dots_size=3)
+    form = "%Y-%m-%d" if last - first > 5 * 86400 else "%m-%d %H:%M" if last - first > 600 else "%H:%M:%S"
+    chart.x_value_formatter = lambda x: f"{datetime.fromtimestamp(x, UTC):{form}}"
+    chart.x_labels = [first + (last - first) * n / (_DATE_TICKS - 1) for n in range(_DATE_TICKS)]
+    for card in cards:
+        chart.add("", [_history_dot(point) for point in points if card_name(point) == card])
+
+    # One series draws every upright line: a gap separates them.
+    uprights: list[Any] = []
+    labelled = -float("inf")
+    for point in points:
+        if point.changed:
+            at, changed = point.measured_at.timestamp(), " and ".join(point.changed)
+            top = {"value": (at, high_us), "node": {"class": "change"}}
+            top["tooltip"] = _text(f"{changed} changed: {point.driver}, wgpu {point.wgpu_version}")
+            if at - labelled > (last - first) / 8:
+                top["label"], labelled = ", ".join(point.changed), at
+            uprights += [{"value": (at, low_us), "node": {"r": 0}}, top, (at, None)]
+    if uprights:
+        chart.add("", uprights, allow_interruptions=True)
+    caption = "The winner's time, run by run (UTC)"
+    notes = ". A dashed line marks a change of driver, wgpu, kernel or checks" * bool(uprights)
+    notes += ". A red ring is a regression" * any(point.event in ("regressed", "revoked") for point in points)
+    return Chart(_svg(chart, caption, len(cards)), cards, f"{caption}{notes}.")
+
+
+def _history_dot(point: HistoryPoint) -> dict[str, Any]:
+    facts = f"{point.event}, {duration(point.time_us)} ({interval(point.interval_us)}), {point.driver}"
+    return {
+        "value": (point.measured_at.timestamp(), point.time_us),
+        "tooltip": _text(f"{point.measured_at:%Y-%m-%d %H:%M}: {facts}"),
+        "node": {"class": "dot alarm", "r": 6} if point.event in ("regressed", "revoked") else {},
+    }

@@ -1,0 +1,62 @@
+"""`tuner report`: the overview and the studies as one HTML file."""
+
+import os
+import sys
+from datetime import UTC, datetime
+from pathlib import Path
+
+from tuner.errors import TunerError, UsageError
+from tuner.store.query import Query
+from tuner.web import views
+from tuner.web.paging import Window
+from tuner.web.render import TEMPLATES
+
+# A study takes about 70 kB, and a browser must hold the whole file.
+MAX_STUDIES = 2000
+TRIALS_SHOWN = Window(100)
+
+
+def _anchor(case_id: str, class_id: str) -> str:
+    return f"#study-{case_id}-{class_id}"
+
+
+def write_report(query: Query, out: Path, wanted: views.Filter) -> int:
+    """Gives the number of studies. A failure leaves an earlier file at `out` whole."""
+    out = out.expanduser().resolve()
+    if out.is_dir():
+        raise UsageError(f"{out} is a folder; --out takes a file's name, such as report.html")
+    if out.exists() and (not out.is_file() or out == Path(query.database.name)):
+        raise UsageError(f"{out} is {'the database itself' if out.is_file() else 'not a regular file'}")
+    overview = views.overview(query, wanted, Window(sys.maxsize), Window(sys.maxsize))
+    pairs = [
+        (case_id, kind.id)
+        for case_id in dict.fromkeys(listing.case_id for listing in overview.cases.items)
+        for kind in overview.adapters.items
+        if (case_id, kind.id) in overview.studied
+    ]
+    if not pairs:
+        raise query.snapshot().nothing_matches("study" + " matches" * bool(wanted.adapter or wanted.op))
+    if len(pairs) > MAX_STUDIES:
+        raise UsageError(
+            f"a report holds at most {MAX_STUDIES:,} studies, not {len(pairs):,}; "
+            "narrow it with --adapter or --op, or use `tuner serve`"
+        )
+    text = TEMPLATES.get_template("report.html").generate(
+        overview=overview,
+        studies=(views.study(query, *pair, wanted.limits, TRIALS_SHOWN) for pair in pairs),
+        study_link=_anchor,
+        served=False,
+        made_at=datetime.now(UTC),
+    )
+    draft = out.with_name(f".report-{os.getpid()}.part")
+    try:
+        out.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with draft.open("w", encoding="utf-8") as file:
+                file.writelines(text)
+            draft.replace(out)
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise TunerError(f"cannot write {out}: {error.strerror}") from None
+    return len(pairs)
