@@ -76,7 +76,7 @@ def freeze_mid_job(
 
 
 @dataclass(frozen=True)
-class Outcome:
+class Drill:
     seconds: float
     done: Counter[str]
     """Jobs by back end."""
@@ -85,7 +85,7 @@ class Outcome:
     faults: Mapping[str, int]
 
 
-def drill(server: Postgres, folder: Path, job_count: int, lost_after_s: float) -> Outcome:
+def drill(server: Postgres, folder: Path, job_count: int, lost_after_s: float) -> Drill:
     target, cases = server.new_database(), job_count // len(ADAPTERS)
     logs = [folder / f"worker-{number}.log" for number in range(4)]
     workers = [
@@ -133,7 +133,7 @@ def drill(server: Postgres, folder: Path, job_count: int, lost_after_s: float) -
             if any(faults.values()):
                 print(output, file=sys.stderr)
             resumed = sum(job.attempts > 1 for job in status.jobs)
-            return Outcome(seconds, done, resumed, after.trials.total(), faults)
+            return Drill(seconds, done, resumed, after.trials.total(), faults)
     finally:
         for worker in workers:
             worker.kill()

@@ -57,7 +57,7 @@ def summary(ratios: Sequence[float]) -> str:
     return f"{median(ratios):.3f} ({mean(ratios):.3f})"
 
 
-def compare(space: Space, seeds: int, cache: Path | None) -> bool:
+def report(space: Space, seeds: int, cache: Path | None) -> bool:
     """Print a row for each budget, and return whether we are level or ahead in all of them."""
     started_s = time.process_time()
     runs = [search(space, max(BUDGETS), seed) for seed in range(seeds)]
@@ -97,7 +97,7 @@ def main() -> int:
         return 0
     print(f"Best time found over the true best: median (mean) of {args.seeds} seeds\n")
     print("| space | configs | ours | Kernel Tuner's best | its strategy | random |\n" + "|---" * 6 + "|")
-    level = [compare(space, args.seeds, args.cache) for space in spaces]
+    level = [report(space, args.seeds, args.cache) for space in spaces]
     return 0 if all(level) else 1
 
 

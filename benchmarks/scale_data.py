@@ -16,7 +16,7 @@ from sqlalchemy import Connection, Table
 
 from tuner import Tuner
 from tuner.kernel.catalog import Catalog
-from tuner.kernel.loading import Loaded
+from tuner.kernel.loading import LoadedKernel
 from tuner.kernel.space import Space
 from tuner.model.adapter import Adapter, AdapterClass
 from tuner.model.case import Case, Config, Entry, Knobs, Tensor
@@ -110,7 +110,7 @@ class _Writer:
 
     def study(
         self,
-        loaded: Loaded,
+        loaded: LoadedKernel,
         name: str,
         case: Case,
         plans: Sequence[tuple[Config, Plan]],
@@ -120,7 +120,7 @@ class _Writer:
         study = self.add(
             db.studies, study_id(case.id, adapter.kind.id), case_id=case.id, class_id=adapter.kind.id
         )
-        source = loaded.source
+        source = loaded.fingerprint
         self.add(db.sources, source.id, loaded_check_id=source.loaded_check_id, content=source.to_json())
         floor_us, good = 2 + case.size_bytes / chance.uniform(3e5, 3e6), []
         for number, (config, plan) in enumerate(plans):
@@ -202,11 +202,11 @@ class _Writer:
             )
 
 
-def _knobs(loaded: Loaded) -> Knobs:
+def _knobs(loaded: LoadedKernel) -> Knobs:
     return {name: WIDER.get(name, values) for name, values in loaded.kernel.tunables.items()}
 
 
-def _plans(loaded: Loaded, case: Case, count: int) -> list[tuple[Config, Plan]]:
+def _plans(loaded: LoadedKernel, case: Case, count: int) -> list[tuple[Config, Plan]]:
     space = Space(loaded, case, Capabilities(frozenset(FEATURES)), _knobs(loaded))
     configs = random.Random(0).sample(space.configs, len(space.configs))
     return list(itertools.islice(((c, plan) for c in configs if (plan := space.plan(c))), count))

@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from tuner.nightly.night import Summary
     from tuner.onnx.importer import ImportReport
     from tuner.run.call import Output
-    from tuner.search.compare import HeadToHead
+    from tuner.search.head_to_head import HeadToHead
     from tuner.service.fleet.enqueue import Queued
     from tuner.service.fleet.worker import Shift
     from tuner.store.merge import Merged
@@ -293,11 +293,11 @@ class Tuner:
     def compare(self, case: str, *, adapter: str | None = None) -> HeadToHead:
         """Times the winner against the one before the last change."""
         with Device(adapter) as device:
-            from tuner.search.compare import compare
+            from tuner.search.head_to_head import head_to_head
             from tuner.search.runner import session
 
             with session(self.query(), device, "compare", self._observer) as shared:
-                return compare(shared, case)
+                return head_to_head(shared, case)
 
     def run(
         self,

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from benchmarks.common import table
 from benchmarks.mutation.subjects import BUILT_IN, PLAIN, Call
-from benchmarks.mutation.trial import PLAIN_FOLDER, Outcome, outcomes
+from benchmarks.mutation.trial import PLAIN_FOLDER, Fate, fates
 from tuner import Observer, Tuner
 from tuner.device.device import Device
 from tuner.search.runner import session
@@ -26,7 +26,7 @@ _CAUSES = {
 }
 
 
-def run(calls: Sequence[Call], share: float, seed: int) -> list[Outcome]:
+def run(calls: Sequence[Call], share: float, seed: int) -> list[Fate]:
     found = []
     with (
         tempfile.TemporaryDirectory() as folder,
@@ -35,11 +35,11 @@ def run(calls: Sequence[Call], share: float, seed: int) -> list[Outcome]:
     ):
         for call in calls:
             with session(tuner.query(create=True), device, "study", Observer()) as shared:
-                found += outcomes(shared, tuner.catalog, call, share, seed)
+                found += fates(shared, tuner.catalog, call, share, seed)
     return found
 
 
-def surprises(found: Sequence[Outcome]) -> list[str]:
+def surprises(found: Sequence[Fate]) -> list[str]:
     """A mutant may pass if it gives its original's outputs, or if `harmless.toml` says why."""
     reasons = tomllib.loads(Path(__file__).with_name("harmless.toml").read_text("utf-8"))["reason"]
     harmless = {line for reason in reasons for line in reason["mutants"]}
@@ -51,7 +51,7 @@ def surprises(found: Sequence[Outcome]) -> list[str]:
     return lines
 
 
-def _cause(one: Outcome) -> str:
+def _cause(one: Fate) -> str:
     if one.verdict.status != "wrong":
         return one.verdict.status
     return next(cause for words, cause in _CAUSES.items() if words in one.verdict.message)

@@ -22,7 +22,7 @@ PLAIN_FOLDER = Path(__file__).with_name("plain")
 
 
 @dataclass(frozen=True)
-class Outcome:
+class Fate:
     call: Call
     config: str
     bug: Bug | None
@@ -58,7 +58,7 @@ def _mutants(plan: Plan) -> Iterator[tuple[Bug, Plan]]:
             yield bug, replace(plan, passes=passes)
 
 
-def outcomes(session: Session, catalog: Catalog, call: Call, share: float, seed: int) -> list[Outcome]:
+def fates(session: Session, catalog: Catalog, call: Call, share: float, seed: int) -> list[Fate]:
     """`share` of the possible bugs are planted. Those that do not compile are left out."""
     tensors = {name: Tensor(shape, call.dtype) for name, shape in call.shapes.items()}
     entry = Entry(str(call), catalog.call(call.op, tensors, call.attrs))
@@ -76,7 +76,7 @@ def outcomes(session: Session, catalog: Catalog, call: Call, share: float, seed:
     same = alike(session.device, entry.case, passed, special=bool(call.configs))
     twins = {plan.id for (_, plan), one in zip(passed, same, strict=True) if one}
     return [
-        Outcome(call, config, bug, verdict, plan.id in twins)
+        Fate(call, config, bug, verdict, plan.id in twins)
         for (config, _, bug, plan), verdict in judged
         if not (bug and verdict.status == "compile_error" and verdict.depth == "data")
     ]

@@ -10,7 +10,7 @@ from tuner.model.adapter import Adapter, AdapterClass
 from tuner.model.case import Entry, Tensor
 from tuner.model.pci import names_in
 from tuner.model.plan import DEFAULT_LIMITS
-from tuner.store.ledger import Ledger
+from tuner.store.recorder import Recorder
 from tuner.store.records import Run, Timing, Verdict, Winner
 
 
@@ -34,17 +34,17 @@ def store(tuner, adapter, times_us, count=1 << 24, dtype="float32", op="Exp", **
     """A study whose configs differ in WORKGROUP_SIZE."""
     case, loaded = tuner.catalog.call(op, {"x": Tensor((count,), dtype)}, {}), tuner.catalog.ops[op]
     space = Space(loaded, case, adapter.capabilities("portable"))
-    ledger = Ledger(tuner.query(create=True).database, Run(adapter, "study"), case, "check")
-    ledger.name(Entry(f"{op}-{dtype}-{count}", case))
+    recorder = Recorder(tuner.query(create=True).database, Run(adapter, "study"), case, "check")
+    recorder.name(Entry(f"{op}-{dtype}-{count}", case))
     for size, time_us in sorted(times_us.items(), key=lambda pair: -pair[1]):
         config = {**space.default, "WORKGROUP_SIZE": size, **knobs}
         plan = space.plan(config)
-        ledger.verdict(config, plan, Verdict("ok", "hard", 0.0))
-        ledger.measurement(config, plan, "screen", Timing(time_us, time_us, time_us, [time_us]))
-    source = loaded.source.location, loaded.source.whole
+        recorder.verdict(config, plan, Verdict("ok", "hard", 0.0))
+        recorder.measurement(config, plan, "screen", Timing(time_us, time_us, time_us, [time_us]))
+    source = loaded.fingerprint.location, loaded.fingerprint.whole
     winner = Winner(config, plan.id, *[time_us] * 5, [], True, True, 0.0, "warm/1", "check", *source)
-    ledger.event("chosen", "portable", winner)
-    ledger.commit()
+    recorder.event("chosen", "portable", winner)
+    recorder.commit()
 
 
 def answer(tuner, adapter, count=1 << 24, dtype="float32"):

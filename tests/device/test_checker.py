@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from tuner.device.messages import POISON, UNCHECKED, Check, Expectation
 from tuner.kernel import Plan, make_pass
 from tuner.measure.verify.answers import Answer, contents_of
-from tuner.measure.verify.confirm import compare
+from tuner.measure.verify.host_check import check_on_host
 from tuner.model.case import Case, Tensor
 
 COPY = """@group(0) @binding(0) var<storage> x: array<u32>;
@@ -69,7 +69,7 @@ def test_both_checkers_agree(device, dtype, count, bit_exact, relative, bounds, 
     answer = Answer("drawn", contents_of(case, {"x": got}, rule), wide, absolute, relative)
     device.load("data", answer.contents)
     (on_gpu,) = device.verify([Check(Plan.of(case, [make_pass(COPY, [count // 64 + 1])]))], "data")
-    in_numpy = compare(got.tobytes(), dtype, answer)
+    in_numpy = check_on_host(got.tobytes(), dtype, answer)
 
     assert (on_gpu.bad_count, on_gpu.first_bad_index) == (in_numpy.bad_count, in_numpy.first_bad_index)
     np.testing.assert_equal([on_gpu.got, on_gpu.expected], [in_numpy.got, in_numpy.expected])

@@ -3,14 +3,14 @@
 import pytest
 
 from tuner import TunerError
+from tuner.device.busy_loop import busy_loop
 from tuner.device.device import Device
 from tuner.device.messages import Contents
-from tuner.device.spin import spin
 from tuner.model.case import Case, Tensor
 from tuner.model.plan import Plan
 
 CASE = Case("Op", {}, {"y": Tensor((4,), "float32")})
-SHORT, LONG = ((Plan.of(CASE, [spin("y", steps)]), 1, 1.0) for steps in (100, 60000))
+SHORT, LONG = ((Plan.of(CASE, [busy_loop("y", steps)]), 1, 1.0) for steps in (100, 60000))
 METAL = "macos('26.0', 'Apple M4')"
 
 

@@ -8,7 +8,7 @@ from tuner.kernel.catalog import Catalog
 from tuner.model.adapter import Adapter, AdapterClass
 from tuner.model.case import Entry, Tensor
 from tuner.model.plan import DEFAULT_LIMITS
-from tuner.store.ledger import Ledger
+from tuner.store.recorder import Recorder
 from tuner.store.records import Run, Timing, Verdict, Winner
 
 ROOT = Path(__file__).parents[2]
@@ -55,25 +55,25 @@ def store(tuner, on, name, case, trials, *, limits="portable", depth="hard", cat
     A trial is (changes to the default config, a time or a failure). The first wins.
     """
     loaded = catalog.ops[case.op]
-    ledger = Ledger(tuner.query(create=True).database, Run(on, "study"), case, "check")
-    ledger.name(Entry(name, case))
+    recorder = Recorder(tuner.query(create=True).database, Run(on, "study"), case, "check")
+    recorder.name(Entry(name, case))
     winner = None
     for changes, outcome in trials:
         config = {**loaded.kernel.default(case), **changes}
         plan = loaded.kernel.plan(case, config)
         if isinstance(outcome, str):
-            ledger.verdict(config, plan, Verdict(outcome, detail={"message": f"=it was\n{outcome}"}))
+            recorder.verdict(config, plan, Verdict(outcome, detail={"message": f"=it was\n{outcome}"}))
             continue
-        ledger.verdict(config, plan, Verdict("ok", depth if winner else "confirmed", 1e-7))
+        recorder.verdict(config, plan, Verdict("ok", depth if winner else "confirmed", 1e-7))
         bounds = outcome, outcome * 0.99, outcome * 1.01
-        ledger.measurement(config, plan, "screen", Timing(*bounds, samples_us=bounds))
-        source = loaded.source.location, loaded.source.whole
+        recorder.measurement(config, plan, "screen", Timing(*bounds, samples_us=bounds))
+        source = loaded.fingerprint.location, loaded.fingerprint.whole
         rest = None, None, [], True, True, 1e-7, on.protocol, "check", *source
         winner = winner or Winner(config, plan.id, *bounds, *rest)
     if winner:
-        ledger.event("chosen", limits, winner)
-    ledger.commit()
-    return ledger, winner
+        recorder.event("chosen", limits, winner)
+    recorder.commit()
+    return recorder, winner
 
 
 def contents(folder):

@@ -119,9 +119,9 @@ def test_software_results_choose_no_fallback(tuner, out):
 
 def test_stale_winners_are_marked_and_revoked_ones_are_gone(tuner, out, notices):
     store(tuner, H100, "sum", SUM, [(SMALL, 10)])
-    ledger, winner = store(tuner, replace(H100, driver="2.0"), "exp", EXP, [({}, 10)])
-    ledger.event("revoked", "portable", winner, note="wrong")
-    ledger.commit()
+    recorder, winner = store(tuner, replace(H100, driver="2.0"), "exp", EXP, [({}, 10)])
+    recorder.event("revoked", "portable", winner, note="wrong")
+    recorder.commit()
     tuner.export(out)
     (choice,) = only_case(out, "ReduceSum")["choices"]
     assert (choice["stale"], choice["changed"]) == (True, ["driver"])

@@ -71,9 +71,9 @@ def test_it_picks_by_vendor_and_architecture(bundle):
 
 def test_a_fresh_case_goes_before_a_stale_one_of_the_same_call(tuner, out):
     case = case_of("ReduceSum", [4, 70000], axes=[1])
-    ledger, winner = store(tuner, H100, "a", case, [({"ITEMS": 4}, 10)])
-    ledger.event("chosen", "portable", replace(winner, checker=0))
-    ledger.commit()
+    recorder, winner = store(tuner, H100, "a", case, [({"ITEMS": 4}, 10)])
+    recorder.event("chosen", "portable", replace(winner, checker=0))
+    recorder.commit()
     other_data = {"x": replace(case.inputs["x"], data={"kind": "normal", "seed": 5})}
     store(tuner, H100, "b", replace(case, inputs=other_data), [({"ITEMS": 8}, 10)])
     tuner.export(out)

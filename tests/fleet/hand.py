@@ -3,7 +3,7 @@ from functools import partial
 from tests.store.made_up import CARD
 from tuner.service.fleet import attempts
 from tuner.service.fleet.attempts import Ending
-from tuner.store.ledger import add_run
+from tuner.store.recorder import add_run
 from tuner.store.records import Run
 
 

@@ -44,10 +44,10 @@ fn main(@builtin(local_invocation_index) lane: u32) {
 SLOW_STORE = """
 import sys, time
 from tuner.search import screening
-from tuner.store.ledger import Ledger
+from tuner.store.recorder import Recorder
 if "worker" in sys.argv:  # The tests' own process loads this kernel too.
     screening.COMMIT_S = 0
-    Ledger.commit = lambda self, commit=Ledger.commit: commit(self) or time.sleep(1)
+    Recorder.commit = lambda self, commit=Recorder.commit: commit(self) or time.sleep(1)
 """
 QUICK = ("--lost-after", 5)
 

@@ -5,7 +5,7 @@ import numpy as np
 from tuner.device.messages import Check
 from tuner.kernel.space import Space
 from tuner.measure.verify.answers import contents_of
-from tuner.measure.verify.confirm import compare
+from tuner.measure.verify.host_check import check_on_host
 from tuner.measure.verify.oracle import Oracle
 from tuner.run.call import prepare
 
@@ -20,7 +20,7 @@ def assert_right(device, catalog, case, configs):
     plans = [space.plan(config) for config in configs]
     device.load("data", oracle.data().contents)
     for config, plan in zip(configs, plans, strict=True):
-        found = compare(device.output(plan), case.dtype, oracle.data())
+        found = check_on_host(device.output(plan), case.dtype, oracle.data())
         assert found.bad_count == 0, (case, config, found)
     for answer in oracle.hard():
         device.load("hard", answer.contents)

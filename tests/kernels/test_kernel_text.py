@@ -3,8 +3,8 @@
 import pytest
 
 from tuner.kernel import make_pass
+from tuner.kernel.fingerprint import read_files
 from tuner.kernel.scaffold import write_starter
-from tuner.kernel.source import read_files
 
 SHADER = """
 enable subgroups;

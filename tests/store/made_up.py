@@ -1,4 +1,4 @@
-"""Studies with made-up figures, stored through the real ledger."""
+"""Studies with made-up figures, stored through the real recorder."""
 
 import time
 from contextlib import closing, contextmanager
@@ -12,7 +12,7 @@ from tuner.model.case import Case, Entry, Metric, Tensor
 from tuner.model.plan import COMPUTE_LIMITS, Binding, Pass, Plan
 from tuner.store import schema as db
 from tuner.store.database import Database
-from tuner.store.ledger import Ledger
+from tuner.store.recorder import Recorder
 from tuner.store.records import Run, Timing, Verdict, Winner
 
 KIND = AdapterClass(0x10DE, 0x2330, "NVIDIA Made Up", "Vulkan", "Linux", False)
@@ -33,8 +33,8 @@ class MadeUp:
 
     def __init__(self, database, adapter=CARD, listed=None, check=CHECK, command="study"):
         self.entry, self.check = listed or entry(), check
-        self.ledger = Ledger(database, Run(adapter, command), self.entry.case, check)
-        self.ledger.name(self.entry)
+        self.recorder = Recorder(database, Run(adapter, command), self.entry.case, check)
+        self.recorder.name(self.entry)
 
     def plan(self, size):
         bindings = (Binding(0, "x", "read"), Binding(1, "y", "read_write"))
@@ -42,9 +42,9 @@ class MadeUp:
 
     def trial(self, size, time_us=10.0, verdict=None, stage="screen"):
         config, plan = {"WORKGROUP_SIZE": size}, self.plan(size)
-        self.ledger.verdict(config, plan, verdict or Verdict("ok", "data", 1e-7, {"atol": 1e-6}))
+        self.recorder.verdict(config, plan, verdict or Verdict("ok", "data", 1e-7, {"atol": 1e-6}))
         samples = [time_us - 1, time_us, time_us + 1]
-        self.ledger.measurement(
+        self.recorder.measurement(
             config, plan, stage, Timing(time_us, time_us - 1, time_us + 1, samples, 2, 32)
         )
         return self
@@ -70,11 +70,11 @@ class MadeUp:
 
     def event(self, kind, size, time_us=10.0, limits="portable", note=None):
         self.trial(size, time_us, stage="report")
-        self.ledger.event(kind, limits, self.winner(size, time_us), note=note)
+        self.recorder.event(kind, limits, self.winner(size, time_us), note=note)
         return self.commit()
 
     def commit(self):
-        self.ledger.commit()
+        self.recorder.commit()
         return self
 
 

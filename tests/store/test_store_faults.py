@@ -140,7 +140,7 @@ def test_a_read_only_server_answers_and_refuses_writes(postgres):
 def test_a_corrupt_file_is_named_and_left_alone(stored, damage, cause, tmp_path):
     stored.write_bytes(damaged := damage(stored.read_bytes()))
     for use in (
-        lambda: MadeUp(Database(stored)).ledger.load("portable"),
+        lambda: MadeUp(Database(stored)).recorder.load("portable"),
         lambda: Tuner(stored).best(),
         lambda: Tuner(tmp_path / "other.db").merge(stored),
     ):

@@ -108,7 +108,7 @@ class World:
         study = Edited(tuner.query().database, adapter, CASES[case], f"check {state['check']}")
         study.shader, knew = state["shader"], frozenset(fact.number for fact in facts)
         if fresh:
-            study.ledger.event("reset", "portable")
+            study.recorder.event("reset", "portable")
         for size in order[:2]:
             study.trial(size, size, Verdict("wrong" if size in wrong else "ok", "hard", 0.0))
             self.count += 1
@@ -117,11 +117,11 @@ class World:
         first, *ties = (size for size in order[:2] if size not in wrong)
         winner = replace(study.winner(first, first), ties=[{"WORKGROUP_SIZE": size} for size in ties])
         winner = replace(winner, kernel_source=f"shader {study.shader}")
-        study.ledger.event("chosen", "portable", winner)
+        study.recorder.event("chosen", "portable", winner)
         study.commit()
 
         # Serving nothing would be safe too, so what a study finds must stand.
-        stored = study.ledger.load("portable")
+        stored = study.recorder.load("portable")
         final = [f for f in facts if f.wrong and (f.case, f.check) == (about[0], about[3])]
         assert {f.plan for f in final if f.driver in in_use(facts)} <= set(stored.refuted)
         if winner.plan_id not in refuted(facts):

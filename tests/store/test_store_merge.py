@@ -129,7 +129,7 @@ def with_samples(database):
 
 def test_pruning_drops_only_old_samples_that_no_shown_time_rests_on(database, any_db, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr("tuner.store.ledger.now", lambda: now() - timedelta(days=40))
+        patch.setattr("tuner.store.recorder.now", lambda: now() - timedelta(days=40))
         MadeUp(database).trial(32, 20.0).trial(64, 21.0).event("chosen", 64, 22.0).event("kept", 64, 23 / 7)
     MadeUp(database).trial(128, 24.0).commit()
     with Tuner(any_db) as tuner:

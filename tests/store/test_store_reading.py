@@ -8,26 +8,26 @@ from hypothesis import strategies as st
 
 from tests.store.made_up import CARD, NEW_DRIVER, OTHER_CARD, MadeUp
 from tuner.store.database import Database
-from tuner.store.outcomes import Outcome, safest_first
 from tuner.store.query import Query
+from tuner.store.ranking import BriefTrial, safest_first
 from tuner.store.records import Verdict
 from tuner.store.rows import parsed
 
 
-def test_outcomes_agree_with_trials(any_db):
+def test_brief_trials_agree_with_trials(any_db):
     with closing(Database(any_db)) as database:
         study = MadeUp(database).trial(32, 9).trial(64, 5).trial(64, 7).trial(96, 4).trial(128, 6).commit()
         study.trial(96, 4, Verdict("wrong", "hard", detail={"message": "no"})).commit()
         newer = MadeUp(database, NEW_DRIVER)
-        newer.ledger.verdict({"WORKGROUP_SIZE": 128}, newer.plan(128), Verdict("ok", "hard"))
+        newer.recorder.verdict({"WORKGROUP_SIZE": 128}, newer.plan(128), Verdict("ok", "hard"))
         newer.commit()
         MadeUp(database, OTHER_CARD).trial(32, 3).commit()
         query, case_id = Query(database), study.entry.case.id
-        studies = query.outcomes(case_id, [CARD.kind.id, OTHER_CARD.kind.id])
+        studies = query.brief_trials(case_id, [CARD.kind.id, OTHER_CARD.kind.id])
         assert [[one.time_us for one in each] for each in studies.values()] == [[9, 7, 4, None], [3]]
         for class_id, outcomes in studies.items():
             trials = sorted(query.study_trials(case_id, class_id), key=lambda trial: trial.measured_at)
-            for name in set(Outcome._fields) - {"config_json", "check_id"}:
+            for name in set(BriefTrial._fields) - {"config_json", "check_id"}:
                 assert [getattr(one, name) for one in outcomes] == [getattr(one, name) for one in trials]
 
 

@@ -12,8 +12,8 @@ from sqlalchemy import select
 from tests.store.made_up import CARD, CHECK, KIND, NEW_DRIVER, MadeUp, dump, entry
 from tuner.store import schema as db
 from tuner.store.database import Database
-from tuner.store.ledger import Ledger
 from tuner.store.query import Query
+from tuner.store.recorder import Recorder
 from tuner.store.records import Run, Verdict, study_id, trial_id
 from tuner.version import VERSION
 
@@ -94,12 +94,12 @@ def test_a_trial_holds_only_for_its_environment_and_its_check(database):
     study = MadeUp(database).trial(64, 5.0).commit()
 
     def load(adapter, check):
-        return Ledger(database, Run(adapter, "study"), study.entry.case, check).load("portable")
+        return Recorder(database, Run(adapter, "study"), study.entry.case, check).load("portable")
 
     assert load(replace(CARD, host="elsewhere"), CHECK).times_us == {study.plan(64).id: 5.0}
     assert load(CARD, CHECK).tried and not load(CARD, "d" * 32).tried
     assert not load(NEW_DRIVER, CHECK).tried
-    study.ledger.event("reset", "portable")
+    study.recorder.event("reset", "portable")
     study.commit()
     assert not load(CARD, CHECK).tried and len(Query(database).trials("exp-8")) == 1
 

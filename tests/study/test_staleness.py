@@ -14,7 +14,7 @@ from tests.release.stored import HERE, unpack
 from tests.study.twice import case, rewrite, write_twice
 from tuner import TunerError, paths
 from tuner.errors import UsageError
-from tuner.kernel import source
+from tuner.kernel import fingerprint
 from tuner.measure import stopwatch
 from tuner.store import schema as db
 from tuner.web.report import write_report
@@ -113,8 +113,8 @@ def test_only_the_op_that_reads_a_file_rests_on_it(anew, outside, tmp_path):
 
 def test_the_shared_template_is_watched(anew, tmp_path, monkeypatch):
     anew(write_twice(tmp_path / "k")).study()
-    shared = shutil.copy(Path(source.__file__).with_name(source.SHARED_TEMPLATE), tmp_path)
-    monkeypatch.setattr(source, "__file__", shared)
+    shared = shutil.copy(Path(fingerprint.__file__).with_name(fingerprint.SHARED_TEMPLATE), tmp_path)
+    monkeypatch.setattr(fingerprint, "__file__", shared)
     assert not anew().best()[0].stale
     rewrite(Path(shared), '"f32"', '"i32"')
     assert anew().best()[0].changed == ["kernel"]
@@ -180,7 +180,7 @@ def test_winners_of_older_checks_go_first_at_night_and_raise_no_alarm(anew, tmp_
     timed_at(monkeypatch, 10.0)
     anew(folder).study("new")
     with monkeypatch.context() as patch:
-        for module in ("kernel.loading", "store.ledger", "search.study"):
+        for module in ("kernel.loading", "store.recorder", "search.study"):
             patch.setattr(f"tuner.{module}.CHECKER_VERSION", 1)
         anew(folder).study("old")
     tuner = anew(folder)

@@ -11,7 +11,7 @@ from tests.store.made_up import clock_off_by
 from tests.study.twice import PICKY, case, rewrite, write_twice
 from tuner import Observer, TunerError
 from tuner.measure import bench
-from tuner.store.ledger import Ledger
+from tuner.store.recorder import Recorder
 from tuner.web import views
 from tuner.web.paging import Window
 
@@ -272,7 +272,7 @@ def test_a_study_ends_though_its_host_name_turns_up_with_another_driver(anew, fo
 
 
 def test_a_winner_that_is_barred_again_and_again_ends_the_study(anew, folder, monkeypatch):
-    monkeypatch.setattr(Ledger, "is_barred", lambda ledger, plan_id: True)
+    monkeypatch.setattr(Recorder, "is_barred", lambda recorder, plan_id: True)
     with pytest.raises(TunerError, match="has failed in another run"):
         anew(write_twice(folder)).study()
 

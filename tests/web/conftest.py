@@ -15,7 +15,7 @@ from tuner.kernel.space import Space
 from tuner.model.adapter import Adapter, AdapterClass
 from tuner.model.case import Entry, Metric, Tensor
 from tuner.model.plan import COMPUTE_LIMITS, Capabilities
-from tuner.store.ledger import Ledger
+from tuner.store.recorder import Recorder
 from tuner.store.records import Run, Timing, Verdict, Winner
 
 MARKUP = "</title></svg></pre>\"'><img src=x><script>document.title='ran'</script>{{7*7}}"
@@ -46,29 +46,29 @@ def serving():
 
 
 def _record(tuner, name, shape, adapter, *events, failure=None, source=None):
-    """Stores a study of Exp through the ledger. Each event is (kind, limits, time_us)."""
+    """Stores a study of Exp through the recorder. Each event is (kind, limits, time_us)."""
     loaded = tuner.catalog.ops["Exp"]
     case = tuner.catalog.call("Exp", {"x": Tensor(shape, "float32")}, {})
     space = Space(loaded, case, Capabilities())
-    ledger = Ledger(tuner.query(create=True).database, Run(adapter, "study"), case, "check")
-    ledger.name(Entry(name, case, metrics=(Metric("bandwidth", name, case.size_bytes),)))
+    recorder = Recorder(tuner.query(create=True).database, Run(adapter, "study"), case, "check")
+    recorder.name(Entry(name, case, metrics=(Metric("bandwidth", name, case.size_bytes),)))
     plan = space.plan(space.default)
     if failure:
         plan = replace(plan, passes=(replace(plan.passes[0], wgsl=f"// {failure}\n{failure}"),))
         other = space.default | {"VARIANT": failure}
-        ledger.verdict(other, plan, Verdict("compile_error", detail={"message": failure}))
-        ledger.verdict(other | {"ITEMS": 2}, plan, Verdict("ok", "hard", 0.0))
-        ledger.measurement(other | {"ITEMS": 2}, plan, "screen", Timing(90.0, 89.0, 91.0, [90.0]))
-    ledger.verdict(space.default, plan, Verdict("ok", "confirmed", 0.0))
-    ledger.measurement(space.default, plan, "screen", Timing(10.0, 9.0, 11.0, [10.0]))
+        recorder.verdict(other, plan, Verdict("compile_error", detail={"message": failure}))
+        recorder.verdict(other | {"ITEMS": 2}, plan, Verdict("ok", "hard", 0.0))
+        recorder.measurement(other | {"ITEMS": 2}, plan, "screen", Timing(90.0, 89.0, 91.0, [90.0]))
+    recorder.verdict(space.default, plan, Verdict("ok", "confirmed", 0.0))
+    recorder.measurement(space.default, plan, "screen", Timing(10.0, 9.0, 11.0, [10.0]))
     for kind, limits, time_us in events:
         times = time_us, time_us * 0.99, time_us * 1.01, 8.0, 15.0
-        origin = "warm/1", "check", loaded.source.location, source or loaded.source.whole
+        origin = "warm/1", "check", loaded.fingerprint.location, source or loaded.fingerprint.whole
         winner = Winner(space.default, plan.id, *times, [], True, True, 0.0, *origin)
-        ledger.event(
+        recorder.event(
             kind, limits, winner, note=f"slower {name}" if kind in ("regressed", "revoked") else None
         )
-    ledger.commit()
+    recorder.commit()
 
 
 def _adapter(name, driver="1.0"):

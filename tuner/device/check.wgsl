@@ -1,4 +1,4 @@
-// Compares an output with the reference. tuner/measure/verify/confirm.py applies the same rule in NumPy.
+// Compares an output with the reference. tuner/measure/verify/host_check.py applies the same rule in NumPy.
 struct Rule { count: u32, bounds: u32, relative: f32, poison: u32 }
 // `first` holds the complement of an index, so that a cleared buffer is the start state.
 struct Found { bad: atomic<u32>, first: atomic<u32>, error: atomic<u32>, got: u32, expected: u32 }

@@ -55,7 +55,7 @@ def main() -> None:
     executor = None
     while True:
         if executor:
-            executor.heater.until(inbox.ready)
+            executor._awake.until(inbox.ready)
         name, arguments = inbox.take()
         reply: object
         try:

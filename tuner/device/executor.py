@@ -10,7 +10,7 @@ from tuner.device.checker import Checker
 from tuner.device.clock import Clock
 from tuner.device.discovery import discover
 from tuner.device.gpu import Dispatch, Gpu, Range
-from tuner.device.heater import Heater
+from tuner.device.keep_awake import KeepAwake
 from tuner.device.messages import (
     CONTROL,
     CONTROL_FORM,
@@ -62,15 +62,15 @@ class Executor:
         handle = next(handle for adapter, handle in found if adapter is chosen[0])
         self.adapter = chosen[0].without(without)
         self._gpu = Gpu(self.adapter, handle)
-        self.heater = Heater(self._gpu)
+        self._awake = KeepAwake(self._gpu)
         self.clock = Clock(self._gpu, self.adapter.has_timestamps)
-        if self.adapter.has_timestamps and not self.clock.agrees_with_host(self.heater.dispatch):
+        if self.adapter.has_timestamps and not self.clock.agrees_with_host(self._awake.dispatch):
             self.adapter, self.clock = self.adapter.without(["timestamp-query"]), Clock(self._gpu, False)
         self._slots: dict[Slot, _Loaded] = {}
         self._scratch: dict[tuple[str, int], Range] = {}
 
     def keep_awake(self, on: bool) -> None:
-        self.heater.switch(on and not self.adapter.kind.software)
+        self._awake.switch(on and not self.adapter.kind.software)
 
     def load(self, slot: Slot, contents: Contents) -> None:
         """Fills a slot. New `data` starts a new case."""
@@ -107,7 +107,7 @@ class Executor:
 
     def _dispatches(self, plan: Plan, slot: Slot) -> list[Dispatch]:
         pipelines = [self._gpu.compile(step, urgent=True) for step in plan.passes]
-        self.heater.until(lambda seconds: not wait(pipelines, seconds).not_done)
+        self._awake.until(lambda seconds: not wait(pipelines, seconds).not_done)
         buffers = self._buffers(plan, slot)
         return [self._gpu.bind(step, buffers) for step in plan.passes]
 
@@ -182,7 +182,7 @@ class Executor:
         """The time of one repeat for each (Plan, repeats, estimated time of one repeat)."""
         plans = {plan.id: plan for plan, _, _ in batches}
         dispatches = {plan_id: self._dispatches(plan, "data") for plan_id, plan in plans.items()}
-        self.heater.wake()
+        self._awake.wake()
         pending_us = 0.0
         for plan, repeats, estimate_us in batches:
             self.clock.span(dispatches[plan.id], repeats, estimate_us)

@@ -14,7 +14,7 @@ from tuner.export.spellings import attr_spellings
 from tuner.guess.adviser import Adviser, Target
 from tuner.guess.lookup import capabilities_for
 from tuner.kernel.catalog import Catalog
-from tuner.kernel.loading import Loaded
+from tuner.kernel.loading import LoadedKernel
 from tuner.kernel.space import Space
 from tuner.model.adapter import AdapterClass, Profile
 from tuner.model.case import Case, Entry
@@ -37,7 +37,7 @@ class _Wanted:
     case: Case
     names: set[str] = field(default_factory=set)
     winners: list[Standing] = field(default_factory=list)
-    loaded: Loaded | None = None
+    loaded: LoadedKernel | None = None
     """Its kernel, where that is at hand."""
     in_spec: bool = False
 
@@ -121,7 +121,7 @@ def _winners(query: Query, catalog: Catalog, adapter: str | None, limits: Profil
         if loaded and not catalog.why_not(case):
             files, winner = loaded.watch.files, row.winner
             named = not files.built_in or files.location == winner.kernel_location
-            if named or loaded.source.whole == winner.kernel_source:
+            if named or loaded.fingerprint.whole == winner.kernel_source:
                 one.loaded = loaded
     return wanted
 

@@ -5,19 +5,19 @@ from collections.abc import Sequence
 
 from tuner.export.manifest import Choice
 from tuner.guess.adviser import Adviser, Target, is_doubted
-from tuner.kernel.loading import Loaded
+from tuner.kernel.loading import LoadedKernel
 from tuner.kernel.space import Space
 from tuner.model.case import Case, Config
 from tuner.model.plan import Capabilities, Plan
-from tuner.store.outcomes import Outcome, safest_first
 from tuner.store.query import Query
+from tuner.store.ranking import BriefTrial, safest_first
 from tuner.store.records import domain_of
 from tuner.store.winners import Standing
 from tuner.version import CHECKER_VERSION
 
 
 def fallback(
-    query: Query, case: Case, winners: Sequence[Standing], loaded: Loaded | None
+    query: Query, case: Case, winners: Sequence[Standing], loaded: LoadedKernel | None
 ) -> tuple[Choice, Plan] | None:
     """A checked Plan by its times on hardware, else the kernel's guess, else any checked Plan."""
     plain = Capabilities(frozenset({"shader-f16"} if case.dtype == "float16" else ()))
@@ -25,9 +25,9 @@ def fallback(
     snapshot, rows = query.snapshot(), {row.class_id: row for row in winners}
     # A Plan that failed on one adapter is no fallback for the others.
     failed, doubted = query.failed_plans(case), query.failed_configs(case.op)
-    good = {key: _good(study) for key, study in query.outcomes(case.id, list(rows)).items()}
+    good = {key: _good(study) for key, study in query.brief_trials(case.id, list(rows)).items()}
     # By Plan id and class id. A pass under another check than the winner's says nothing of today's.
-    passes: dict[str, dict[str, Outcome]] = {}
+    passes: dict[str, dict[str, BriefTrial]] = {}
     for key, study in good.items():
         winner = rows[key].winner
         for one in study:
@@ -90,6 +90,6 @@ def fallback(
     return None
 
 
-def _good(study: Sequence[Outcome]) -> list[Outcome]:
+def _good(study: Sequence[BriefTrial]) -> list[BriefTrial]:
     """Fastest first."""
     return sorted((one for one in study if one.status == "ok"), key=lambda one: one.time_us or math.inf)

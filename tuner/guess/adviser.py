@@ -12,8 +12,8 @@ from tuner.model.case import Case, Config
 from tuner.model.plan import Plan
 from tuner.model.results import Source
 from tuner.store.failures import last_failure
-from tuner.store.outcomes import safest_first
 from tuner.store.query import Query
+from tuner.store.ranking import safest_first
 from tuner.store.standings import PROFILES
 from tuner.store.winners import Standing
 
@@ -161,7 +161,7 @@ class Adviser:
         """The configs that are good on all these classes, by their worst slowdown against a class's best."""
 
         def rank() -> list[tuple[Config, float]]:
-            studies = self._query.outcomes(case_id, class_ids).values()
+            studies = self._query.brief_trials(case_id, class_ids).values()
             good = [[one for one in study if one.status == "ok" and one.time_us] for study in studies]
             configs = {one.config_json: one.config for study in good for one in study}
             keys = {text: config_key(config) for text, config in configs.items()}

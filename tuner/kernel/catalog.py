@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 import numpy as np
 
 from tuner.errors import Unsupported, UsageError
-from tuner.kernel.loading import Loaded, blamed, built_in, load_folder
-from tuner.kernel.source import ENTRY_FILE
+from tuner.kernel.fingerprint import ENTRY_FILE
+from tuner.kernel.loading import LoadedKernel, blamed, built_in, load_folder
 from tuner.model.case import FLOAT_BYTES, Case, Entry, Shape, Tensor
 from tuner.model.select import did_you_mean, spelled_as
 from tuner.model.tensor_names import TensorNames
@@ -38,7 +38,7 @@ def _check_sizes(tensors: Iterable[Tensor]) -> None:
             raise Unsupported(f"a tensor has more than {MAX_ELEMENTS:,} elements, or a rank over {MAX_RANK}")
 
 
-def _shape_by_reference(loaded: Loaded, case: Case) -> Shape:
+def _shape_by_reference(loaded: LoadedKernel, case: Case) -> Shape:
     from tuner.kernel.memory import require_host_memory
 
     require_host_memory(case)
@@ -59,7 +59,7 @@ class Catalog:
     def tensor_names(self) -> dict[str, TensorNames]:
         return {op: loaded.tensor_names for op, loaded in self.ops.items()}
 
-    def find(self, op: str) -> Loaded:
+    def find(self, op: str) -> LoadedKernel:
         """The kernel of an op that the user typed."""
         if (name := spelled_as(op.strip(), self.ops)) is None:
             near = _near(op, sorted(self.ops))
@@ -104,7 +104,7 @@ class Catalog:
         return _checked(self.ops[case.op], case)
 
 
-def why_not(loaded: Loaded, case: Case) -> str | None:
+def why_not(loaded: LoadedKernel, case: Case) -> str | None:
     """Why a case cannot be tuned, where it cannot."""
     try:
         return None if _checked(loaded, case).output.count else "the output is empty"
@@ -112,7 +112,7 @@ def why_not(loaded: Loaded, case: Case) -> str | None:
         return str(error)
 
 
-def _checked(loaded: Loaded, case: Case) -> Case:
+def _checked(loaded: LoadedKernel, case: Case) -> Case:
     kernel, inputs, attrs = loaded.kernel, dict(case.inputs), dict(case.attrs)
     for name in inputs.keys() & set(kernel.host_inputs):
         tensor = inputs.pop(name)

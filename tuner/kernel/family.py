@@ -11,7 +11,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from tuner.kernel import syntax
-from tuner.kernel.source import SHARED_TEMPLATE
+from tuner.kernel.fingerprint import SHARED_TEMPLATE
 from tuner.model.ids import content_id
 
 _TAG = r"\{%[-+]?\s*"

@@ -15,8 +15,8 @@ import numpy as np
 
 from tuner import paths
 from tuner.errors import TunerError, UsageError
+from tuner.kernel.fingerprint import ENTRY_FILE, Fingerprint, location_of, read_files
 from tuner.kernel.interface import Kernel
-from tuner.kernel.source import ENTRY_FILE, Source, location_of, read_files
 from tuner.kernel.watch import Watch
 from tuner.model.case import Value
 from tuner.model.ids import content_id
@@ -25,7 +25,7 @@ from tuner.version import CHECKER_VERSION, GENERATOR_VERSION
 
 
 @dataclass(frozen=True)
-class Loaded:
+class LoadedKernel:
     """A kernel, and the folder that it came from."""
 
     kernel: Kernel
@@ -38,8 +38,8 @@ class Loaded:
         return TensorNames((*kernel.inputs, *kernel.host_inputs), (kernel.output,), kernel.aliases)
 
     @property
-    def source(self) -> Source:
-        return self.watch.source(self.kernel.op)
+    def fingerprint(self) -> Fingerprint:
+        return self.watch.fingerprint(self.kernel.op)
 
 
 @contextmanager
@@ -70,7 +70,7 @@ def _plain_values(name: str, values: Any) -> tuple[Value, ...]:
     return tuple(dict.fromkeys(plain))
 
 
-def load_folder(folder: Path) -> dict[str, Loaded]:
+def load_folder(folder: Path) -> dict[str, LoadedKernel]:
     files = read_files(location_of(folder))
     if files is None:
         raise UsageError(f"{folder} is not a kernel folder: it has no readable {ENTRY_FILE}")
@@ -99,10 +99,10 @@ def load_folder(folder: Path) -> dict[str, Loaded]:
             kernel.tunables = {name: _plain_values(name, values) for name, values in kernel.tunables.items()}
             kernel.domain = kernel.checked_domain()
             watch.follow(kernel)
-    return {kernel.op: Loaded(kernel, folder, watch) for kernel in kernels}
+    return {kernel.op: LoadedKernel(kernel, folder, watch) for kernel in kernels}
 
 
 @cache
-def built_in() -> Mapping[str, Loaded]:
+def built_in() -> Mapping[str, LoadedKernel]:
     folders = sorted(path.parent for path in paths.KERNELS.glob(f"*/{ENTRY_FILE}"))
     return {op: loaded for folder in folders for op, loaded in load_folder(folder).items()}

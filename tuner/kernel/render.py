@@ -8,7 +8,7 @@ from typing import Any
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from jinja2.environment import TemplateModule
 
-from tuner.kernel.source import TEMPLATE_SUFFIXES
+from tuner.kernel.fingerprint import TEMPLATE_SUFFIXES
 from tuner.kernel.watch import note_use
 
 

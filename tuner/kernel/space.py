@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 
 from tuner.errors import UsageError
-from tuner.kernel.loading import Loaded, blamed
+from tuner.kernel.loading import LoadedKernel, blamed
 from tuner.model.case import Case, Config, Entry, Knobs, Value, agree
 from tuner.model.ids import canonical_json
 from tuner.model.plan import Capabilities, Plan
@@ -40,7 +40,7 @@ def _typed(name: str, value: Value, own: Sequence[Value]) -> Value:
     raise ValueError(f"{name} cannot be {value!r}; it takes {expected}")
 
 
-def knobs_for(loaded: Loaded, entry: Entry, overrides: Knobs, notify: Callable[[str], None]) -> Knobs:
+def knobs_for(loaded: LoadedKernel, entry: Entry, overrides: Knobs, notify: Callable[[str], None]) -> Knobs:
     """The kernel's tunables, overridden by the spec's and then by `--set`."""
     own = loaded.kernel.tunables
     names = {name.casefold(): name for name in own}
@@ -70,7 +70,7 @@ class Space:
     """One kernel on one case, within what an adapter and a limits profile allow."""
 
     def __init__(
-        self, loaded: Loaded, case: Case, capabilities: Capabilities, knobs: Knobs | None = None
+        self, loaded: LoadedKernel, case: Case, capabilities: Capabilities, knobs: Knobs | None = None
     ) -> None:
         self.loaded, self.case, self.capabilities = loaded, case, capabilities
         self.knobs = knobs or loaded.kernel.tunables

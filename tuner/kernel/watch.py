@@ -17,8 +17,8 @@ from pathlib import Path
 from types import FrameType, ModuleType
 from typing import Any
 
+from tuner.kernel.fingerprint import TEMPLATE_SUFFIXES, Files, Fingerprint, digest, read_files
 from tuner.kernel.interface import Kernel
-from tuner.kernel.source import TEMPLATE_SUFFIXES, Files, Source, digest, read_files
 from tuner.kernel.syntax import imported
 
 _MARK = "__tuner_watch__"
@@ -42,7 +42,7 @@ class Watch:
         self._loaded: dict[str, str] = {}
         self._read: defaultdict[str | None, dict[str, str]] = defaultdict(dict)
         self._used: defaultdict[str | None, set[str]] = defaultdict(set)
-        self._sources: dict[str, Source] = {}
+        self._sources: dict[str, Fingerprint] = {}
 
     @contextmanager
     def loading(self, package: ModuleType) -> Iterator[None]:
@@ -104,10 +104,10 @@ class Watch:
                 self._used[op].add(name)
                 self._sources.clear()
 
-    def source(self, op: str) -> Source:
+    def fingerprint(self, op: str) -> Fingerprint:
         with _lock:
             if op not in self._sources:
-                plain, used = self.files.source(op), sorted(self._used[None] | self._used[op])
+                plain, used = self.files.fingerprint(op), sorted(self._used[None] | self._used[op])
                 with_used = self.files.family.part(op, used).shaders
                 self._sources[op] = replace(
                     plain,

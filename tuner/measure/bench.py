@@ -1,4 +1,4 @@
-"""One case on the device: verifies and times Plans, and enters every finding in the ledger."""
+"""One case on the device: verifies and times Plans, and enters every finding in the recorder."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -12,14 +12,14 @@ from tuner.device.process import DeviceFault
 from tuner.errors import TunerError
 from tuner.measure.stats import Samples, summarise
 from tuner.measure.stopwatch import Canary, Stopwatch, repeats_for
-from tuner.measure.verify.confirm import compare
+from tuner.measure.verify.host_check import check_on_host
 from tuner.measure.verify.oracle import Oracle
 from tuner.measure.verify.verdicts import verdict_of
 from tuner.measure.verify.verifier import WINNER_RUNS, Subject, Verifier
 from tuner.model.case import Case, Config
 from tuner.model.plan import Plan
 from tuner.model.results import Status
-from tuner.store.ledger import Ledger
+from tuner.store.recorder import Recorder
 from tuner.store.records import Stage, Timing, Verdict
 
 T = TypeVar("T")
@@ -63,9 +63,9 @@ def _unhardened(candidates: Sequence[Candidate]) -> list[Candidate]:
 
 class Bench:
     def __init__(
-        self, device: Device, ledger: Ledger, oracle: Oracle, case: Case, canary: Canary | None
+        self, device: Device, recorder: Recorder, oracle: Oracle, case: Case, canary: Canary | None
     ) -> None:
-        self.device, self.ledger, self._oracle, self._case = device, ledger, oracle, case
+        self.device, self.recorder, self._oracle, self._case = device, recorder, oracle, case
         self.stopwatch = Stopwatch(device.time, case, canary)
         self.best_us = math.inf
         self._verifier, self._explained = Verifier(device, oracle), 0
@@ -80,7 +80,7 @@ class Bench:
     def judge(self, candidate: Candidate, verdict: Verdict) -> None:
         candidate.verdict = verdict
         for config in candidate.configs:
-            self.ledger.verdict(config, candidate.plan, verdict)
+            self.recorder.verdict(config, candidate.plan, verdict)
 
     def _fail(self, candidate: Candidate, status: Status, message: str) -> None:
         self.judge(candidate, Verdict(status, detail={"message": message}))
@@ -95,7 +95,7 @@ class Bench:
                 )
             return None
         for config in candidate.configs:
-            self.ledger.measurement(config, candidate.plan, stage, timing)
+            self.recorder.measurement(config, candidate.plan, stage, timing)
         return timing
 
     def probe(self, candidate: Candidate, *, check: bool = True) -> None:
@@ -174,7 +174,7 @@ class Bench:
         answer = self._oracle.data()
         for candidate in candidates:
             self._verifier.repeat([subject := _subject(candidate)], WINNER_RUNS, "confirmed")
-            comparison = compare(self.device.output(candidate.plan), self._case.dtype, answer)
+            comparison = check_on_host(self.device.output(candidate.plan), self._case.dtype, answer)
             self.judge(candidate, subject.failure or verdict_of(comparison, answer, "confirmed"))
 
     def surviving(self, candidates: Sequence[Candidate], work: Callable[[list[Candidate]], T]) -> T:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from tuner.device.spin import CANARY_STEPS, spin
+from tuner.device.busy_loop import CANARY_STEPS, busy_loop
 from tuner.measure.stats import usable
 from tuner.model.case import Case
 from tuner.model.plan import Plan
@@ -95,7 +95,11 @@ class Stopwatch:
         patience_s: float = PATIENCE_S,
     ) -> None:
         self._run, self._canary, self._full_patience_s = run, canary, patience_s
-        self._probe: Batch = (Plan.of(case, [spin(case.output_name, CANARY_STEPS)]), 1, CANARY_ESTIMATE_US)
+        self._probe: Batch = (
+            Plan.of(case, [busy_loop(case.output_name, CANARY_STEPS)]),
+            1,
+            CANARY_ESTIMATE_US,
+        )
         self._random = random.Random()
         self._canaries_us: list[float] = []
         self._spell_us: list[float] = []

@@ -20,8 +20,8 @@ from tuner.nightly.recheck import Regression, recheck
 from tuner.search.options import Observer, Options, Problem
 from tuner.search.runner import each_study, session
 from tuner.search.study import Session, Study
-from tuner.store.ledger import NEVER, last_seen
 from tuner.store.query import Query
+from tuner.store.recorder import NEVER, last_seen
 from tuner.store.records import study_id
 
 
@@ -60,7 +60,9 @@ def _in_order(shared: Session, catalog: Catalog, entries: Sequence[Entry]) -> li
     def urgency(entry: Entry) -> tuple[datetime, bool]:
         at, winner = seen.get(study_id(entry.case.id, adapter.kind.id), (NEVER, None))
         current = (
-            winner and not entry.unsupported and winner.kernel_source == catalog.ops[entry.op].source.whole
+            winner
+            and not entry.unsupported
+            and winner.kernel_source == catalog.ops[entry.op].fingerprint.whole
         )
         return at if winner and current and winner.complete else NEVER, not entry.primary
 
@@ -82,16 +84,16 @@ def maintain(
 
     def work(study: Study) -> None:
         entry = study.entry
-        study.ledger.name(entry)
+        study.recorder.name(entry)
         if (entry.case.id, study.options.limits) in handled:
-            return study.ledger.commit()
+            return study.recorder.commit()
         handled.add((entry.case.id, study.options.limits))
         before = study.stored.standing_here or study.stored.standing
         if regression := recheck(study):
             summary.regressions.append(regression)
         study.reload()
         if study.finished:
-            study.ledger.commit()
+            study.recorder.commit()
             stopwatch = study.bench.stopwatch
             judged = stopwatch.settled and not stopwatch.throttled
             (summary.checked if judged else summary.unsettled).append(entry.name)

@@ -88,7 +88,7 @@ def recheck(study: Study) -> Regression | None:
         return None
     adapter, history = study.session.run.adapter, _history(study)
     past = [earlier.winner for earlier in history if earlier.winner]
-    candidate = study.field.candidate(config)
+    candidate = study.state.candidate(config)
     if candidate.plan.id in study.stored.refuted:
         return None
     was_finished = study.finished
@@ -109,16 +109,16 @@ def recheck(study: Study) -> Regression | None:
             study.announce("unsettled", winner)
         elif was_finished:
             study.announce("kept", winner)
-        study.ledger.commit()
+        study.recorder.commit()
         return None
 
     own = [e for e in study.stored.events if e.winner and (e.host, e.card) == (adapter.host, adapter.card)]
-    source = study.ledger.source()
+    fingerprint = study.recorder.fingerprint()
     today = replace(
         event.winner,
-        kernel_source=source.whole,
-        kernel_files=source.files,
-        check_id=source.check_id,
+        kernel_source=fingerprint.whole,
+        kernel_files=fingerprint.files,
+        check_id=fingerprint.check_id,
         checker=CHECKER_VERSION,
     )
     changed = changes((own or [event])[-1], Software(adapter.driver, adapter.wgpu_version), today)
@@ -139,9 +139,9 @@ def recheck(study: Study) -> Regression | None:
         winner.time_us if winner else None,
         changed,
     )
-    study.ledger.event(
+    study.recorder.event(
         "regressed" if winner else "revoked", study.options.limits, winner or event.winner, note=str(found)
     )
-    study.ledger.event("reset", study.options.limits)
-    study.ledger.commit()
+    study.recorder.event("reset", study.options.limits)
+    study.recorder.commit()
     return found

@@ -14,7 +14,7 @@ from tuner.kernel.interface import Array, Kernel
 from tuner.kernel.memory import require_host_memory
 from tuner.kernel.space import Space
 from tuner.measure.verify.answers import answer, contents_of
-from tuner.measure.verify.confirm import compare
+from tuner.measure.verify.host_check import check_on_host
 from tuner.measure.verify.inputs import require_within
 from tuner.measure.verify.verdicts import verdict_of
 from tuner.model.case import FLOAT_BYTES, Case, Config, Tensor, config_text
@@ -78,7 +78,7 @@ def run(query: Query, device: Device, catalog: Catalog, case: Case, arrays: Mapp
         # Nothing else shows that a user's shader suits this call.
         require_host_memory(case)
         right = answer(space.loaded, case, "these inputs", arrays)
-        if (verdict := verdict_of(compare(output, case.dtype, right), right, "confirmed")).failed:
+        if (verdict := verdict_of(check_on_host(output, case.dtype, right), right, "confirmed")).failed:
             raise TunerError(f"{case.op} with {config_text(guess.config)} is wrong: {verdict.message}")
     data = np.frombuffer(output, case.dtype, case.output.count)
     return Output(np.require(data.reshape(case.output.shape), requirements="W"), guess.config, guess.source)

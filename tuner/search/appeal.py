@@ -24,7 +24,7 @@ from tuner.search import finals
 from tuner.spec.data import generate_inputs
 from tuner.store.evidence import Failure, Finding
 from tuner.store.failures import failed_cases
-from tuner.store.ledger import Ledger
+from tuner.store.recorder import Recorder
 
 if TYPE_CHECKING:
     from tuner.search.study import Study
@@ -38,12 +38,12 @@ def review(study: Study) -> None:
     if study.entry.op not in study.session.reviewed:
         study.session.reviewed.add(study.entry.op)
         for case_id in _failed_cases(study):
-            with _visit(study, case_id) as (space, ledger):
-                _review(space, ledger)
+            with _visit(study, case_id) as (space, recorder):
+                _review(space, recorder)
 
 
-def _review(space: Space, ledger: Ledger) -> None:
-    stored = ledger.load("portable")
+def _review(space: Space, recorder: Recorder) -> None:
+    stored = recorder.load("portable")
     pairs = zip(stored.evidence.failures, stored.evidence.unexcused, strict=True)
     here = [pair for pair in pairs if pair[0].finding.case_id == space.case.id]
     counted = set().union(*(_charges(failure) for failure, _ in here))
@@ -59,12 +59,12 @@ def _review(space: Space, ledger: Ledger) -> None:
             due += [one for one in again if _charges(one) - counted and _recurs(space, one.finding)]
         elif found.check_id not in stored.check_ids and (refused() or all(map(space.forbids, heirs))):
             if _charges(failure):
-                ledger.exclude(found)
+                recorder.exclude(found)
             continue
         for one in due:
             if _charges(one) - counted:
                 counted |= _charges(one)
-                ledger.restate(one.finding)
+                recorder.restate(one.finding)
 
 
 def _recurs(space: Space, found: Finding) -> bool:
@@ -99,7 +99,7 @@ def for_contenders(study: Study) -> bool:
     failed = study.stored.evidence.failures
     doubts = [one for one, *counts in failed if any(counts) and one.case_id != space.case.id]
     # Another config may generate the Plan that has failed.
-    others = study.field.configs if doubts and study.field.small else []
+    others = study.state.configs if doubts and study.state.small else []
     makers = {plan.id: config for config in others if (plan := space.plan(config))}
     for found in doubts:
         by_case[found.case_id] += space.heirs(found.config)
@@ -123,27 +123,27 @@ def _failed_cases(study: Study, configs: Sequence[Config] | None = None) -> list
 
 
 @contextmanager
-def _visit(study: Study, case_id: str) -> Iterator[tuple[Space, Ledger]]:
+def _visit(study: Study, case_id: str) -> Iterator[tuple[Space, Recorder]]:
     """Trouble with another case does not end the study."""
     session, loaded = study.session, study.space.loaded
     case = session.query.cases(study.entry.op)[case_id]
-    ledger = Ledger(session.query.database, session.run, case, loaded)
+    recorder = Recorder(session.query.database, session.run, case, loaded)
     try:
-        yield Space(loaded, case, session.run.adapter.capabilities("adapter")), ledger
+        yield Space(loaded, case, session.run.adapter.capabilities("adapter")), recorder
     except DatabaseError:
         raise
     except TunerError as error:
         name = session.query.snapshot().name_of(case_id)
         session.observer.notice(f"{study.entry.name}: what failed on {name} cannot be checked again: {error}")
-    ledger.commit()
+    recorder.commit()
 
 
 def _retry(study: Study, case_id: str, configs: Iterable[Config]) -> bool:
     """Runs today's Plan of the configs that a failure on that case counts against. Tells whether any ran."""
     session = study.session
     candidates: dict[str, Candidate] = {}
-    with _visit(study, case_id) as (space, ledger):
-        stored, deep = ledger.load(study.options.limits), set()
+    with _visit(study, case_id) as (space, recorder):
+        stored, deep = recorder.load(study.options.limits), set()
         here = [failure for failure in stored.evidence.failures if failure.finding.case_id == case_id]
         final = {one.plan_id for one, *_ in here if one.check_id in stored.check_ids and not one.retired}
         for config in {config_key(config): config for config in configs}.values():
@@ -163,7 +163,7 @@ def _retry(study: Study, case_id: str, configs: Iterable[Config]) -> bool:
             session.observer.notice(f"{study.entry.name}: checking again what failed on {name}")
             require_host_memory(space.case)
             bench = Bench(
-                session.device, ledger, Oracle(space.loaded, space.case), space.case, session.canary
+                session.device, recorder, Oracle(space.loaded, space.case), space.case, session.canary
             )
             for plan_id, candidate in candidates.items():
                 bench.probe(candidate)

@@ -12,7 +12,7 @@ import psutil
 from tuner.device.device import Device
 from tuner.errors import DatabaseError, TunerError, Unsupported
 from tuner.kernel.catalog import Catalog
-from tuner.kernel.loading import Loaded
+from tuner.kernel.loading import LoadedKernel
 from tuner.kernel.memory import host_bytes
 from tuner.kernel.space import Space, knobs_for
 from tuner.measure.stopwatch import Canary
@@ -22,8 +22,8 @@ from tuner.model.plan import SIZE_LIMITS, Capabilities
 from tuner.model.results import StudyResult
 from tuner.search.options import Observer, Options, Problem
 from tuner.search.study import Session, Study
-from tuner.store.ledger import awake_canary_us
 from tuner.store.query import Query
+from tuner.store.recorder import awake_canary_us
 from tuner.store.records import Run
 
 T = TypeVar("T")
@@ -132,13 +132,13 @@ def tune_all(
                 yield outcome
 
 
-def _warm_up(loaded: Loaded, case: Case) -> None:
+def _warm_up(loaded: LoadedKernel, case: Case) -> None:
     """Has Optuna imported, and the kernel's templates, its fingerprint and WGSL's grammar worked out."""
     import_module("tuner.search.proposals")
     # The study will meet any error again, and report it for its case.
     with suppress(TunerError):
         Space(loaded, case, Capabilities()).refusal()
-        _ = loaded.source
+        _ = loaded.fingerprint
 
 
 def _sure_to_run(query: Query, entry: Entry, options: Options) -> bool:

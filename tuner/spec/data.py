@@ -18,7 +18,7 @@ _MAX_THREADS = 16
 
 Array = NDArray[Any]
 # The elements from `start` up to `stop`.
-Source = Callable[[int, int], Array]
+Chunks = Callable[[int, int], Array]
 
 
 def generate_inputs(case: Case) -> dict[str, Array]:
@@ -29,7 +29,7 @@ def generate(tensor: Tensor, name: str) -> Array:
     """The values of the input called `name`, as a new C-contiguous array."""
     if tensor.dtype not in FLOAT_BYTES:
         raise Unsupported(f"input {name!r}: {tensor.dtype} data cannot be generated")
-    source = _source(tensor.data or default_recipe(name), tensor.count)
+    source = _chunks(tensor.data or default_recipe(name), tensor.count)
     flat = np.empty(tensor.count, tensor.dtype)
 
     def fill(start: int) -> None:
@@ -43,7 +43,7 @@ def generate(tensor: Tensor, name: str) -> Array:
     return flat.reshape(tensor.shape)
 
 
-def _source(recipe: Recipe, count: int) -> Source:
+def _chunks(recipe: Recipe, count: int) -> Chunks:
     def number(key: str) -> float:
         return float(recipe[key])
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from sqlalchemy import Connection, bindparam, select
 
-from tuner.kernel.source import Files, Source, digest, read_files
+from tuner.kernel.fingerprint import Files, Fingerprint, digest, read_files
 from tuner.model.case import Config, Knobs
 from tuner.store import schema as db
 from tuner.store.database import Database
@@ -22,14 +22,16 @@ Offered = Callable[[str, Winner], Knobs]
 """The values that a winner's case offers in the specs that the user names. Empty if they lack that case."""
 
 
-def still_read(connection: Connection, source: Source, folder: Path) -> list[Source]:
-    """The stored sources with the same check, as far as loading tells, whose other files are the same too."""
-    rows = connection.scalars(select(db.sources.c.content).filter_by(loaded_check_id=source.loaded_check_id))
-    today = dict(source.read)
-    earlier = [Source(**content) for content in rows if content["read"]]
+def still_read(connection: Connection, fingerprint: Fingerprint, folder: Path) -> list[Fingerprint]:
+    """The stored fingerprints with the same check, as far as loading tells, and the same other files."""
+    rows = connection.scalars(
+        select(db.sources.c.content).filter_by(loaded_check_id=fingerprint.loaded_check_id)
+    )
+    today = dict(fingerprint.read)
+    earlier = [Fingerprint(**content) for content in rows if content["read"]]
     for path in {path for one in earlier for path in one.read} - today.keys():
         today[path] = digest(folder / path)
-    return [one for one in earlier if one.op == source.op and one.read.items() <= today.items()]
+    return [one for one in earlier if one.op == fingerprint.op and one.read.items() <= today.items()]
 
 
 class Kernels:
@@ -40,7 +42,7 @@ class Kernels:
     def _forget(self) -> None:
         self._folders: dict[str, Files | None] = {}
         self._digests: dict[Path, str] = {}
-        self._versions: dict[tuple[str | None, ...], tuple[Source | None, Source | None]] = {}
+        self._versions: dict[tuple[str | None, ...], tuple[Fingerprint | None, Fingerprint | None]] = {}
         self._read_at = time.monotonic()
 
     def changed(self, op: str, winner: Winner) -> list[str]:
@@ -61,19 +63,19 @@ class Kernels:
         then, now = self._compare(op, winner)
         return bool(then and now and now.lacks(config, then))
 
-    def _compare(self, op: str, winner: Winner) -> tuple[Source | None, Source | None]:
-        """The winner's source and today's. They are one if nothing changed; one is None if the code did."""
+    def _compare(self, op: str, winner: Winner) -> tuple[Fingerprint | None, Fingerprint | None]:
+        """The winner's fingerprint and today's. The same if nothing changed; one is None if the code did."""
         key = op, winner.source_id, winner.kernel_location, winner.kernel_files, winner.kernel_source
         versions = self._versions
         if key not in versions:
             files = self._files(self._given().get(op, winner.kernel_location))
             content = self._database.read(lambda c: c.scalar(_SOURCE, {"id": winner.source_id}))
             if files and content:
-                then = Source(**content)
+                then = Fingerprint(**content)
                 versions[key] = then, then.now(files, self._digest)
             elif files and files.id != winner.kernel_files:
                 # Release 0.1.0 stored no sources.
-                now = files.source(op)
+                now = files.fingerprint(op)
                 versions[key] = (now if now.whole == winner.kernel_source else None), now
             else:
                 versions[key] = None, None

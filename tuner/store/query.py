@@ -17,7 +17,7 @@ from tuner.store.database import Database
 from tuner.store.failures import barred_plans, failed_configs, failed_plans
 from tuner.store.history import history_of
 from tuner.store.kernels import Given, Kernels, Offered
-from tuner.store.outcomes import Outcome, read_outcomes
+from tuner.store.ranking import BriefTrial, read_brief_trials
 from tuner.store.records import Event, study_id
 from tuner.store.rows import MAX_PARAMETERS, batches, collector_paused
 from tuner.store.snapshot import Listing, Snapshot, read_snapshot
@@ -180,9 +180,9 @@ class Query:
         """Good trials first, fastest first."""
         return self.database.read(lambda connection: read_trials(connection, case_id, class_id))
 
-    def outcomes(self, case_id: str, class_ids: Sequence[str]) -> dict[str, list[Outcome]]:
+    def brief_trials(self, case_id: str, class_ids: Sequence[str]) -> dict[str, list[BriefTrial]]:
         """By class id: enough of `study_trials` to rank configs, oldest verdict first."""
-        return self.database.read(lambda connection: read_outcomes(connection, case_id, class_ids))
+        return self.database.read(lambda connection: read_brief_trials(connection, case_id, class_ids))
 
     def events(self, case_id: str, class_id: str) -> list[Event]:
         return self.database.read(lambda connection: read_events(connection, study_id(case_id, class_id)))

@@ -10,7 +10,7 @@ import numpy as np
 from tuner.device.messages import UNCHECKED, Contents, Expectation
 from tuner.errors import UsageError
 from tuner.kernel.interface import Array, Arrays, Tolerance
-from tuner.kernel.loading import Loaded, blamed
+from tuner.kernel.loading import LoadedKernel, blamed
 from tuner.measure.verify.inputs import Recipe
 from tuner.measure.verify.tolerance import Derived, count_terms, derive, in_f32, is_coarse, is_whole, typical
 from tuner.model.case import Case
@@ -55,7 +55,7 @@ def contents_of(case: Case, inputs: Arrays, expectation: Expectation | None = No
 class Question:
     """One set of inputs, put to a kernel's reference."""
 
-    def __init__(self, loaded: Loaded, case: Case, inputs: Arrays) -> None:
+    def __init__(self, loaded: LoadedKernel, case: Case, inputs: Arrays) -> None:
         self._loaded, self._case, self._kernel, self.inputs = loaded, case, loaded.kernel, inputs
         exact = self._kernel.bit_exact
         self.wide = {key: np.asarray(x, x.dtype if exact else np.float64).view() for key, x in inputs.items()}
@@ -190,5 +190,5 @@ class Question:
         return Answer(name, contents, expected if keep else None, absolute, relative, stretch, varied)
 
 
-def answer(loaded: Loaded, case: Case, name: str, inputs: Arrays, *, keep: bool = True) -> Answer:
+def answer(loaded: LoadedKernel, case: Case, name: str, inputs: Arrays, *, keep: bool = True) -> Answer:
     return Question(loaded, case, inputs).answer(name, keep=keep)

@@ -10,7 +10,7 @@ import psutil
 
 from tuner.errors import UsageError
 from tuner.kernel.interface import Arrays
-from tuner.kernel.loading import Loaded, blamed
+from tuner.kernel.loading import LoadedKernel, blamed
 from tuner.kernel.memory import host_bytes
 from tuner.measure.verify.answers import Answer, Question, answer
 from tuner.measure.verify.inputs import Recipe, recipes, require_within
@@ -26,7 +26,7 @@ _DATA = "the case's data"
 class Oracle:
     """Starts work at once, in threads. NumPy releases the interpreter lock."""
 
-    def __init__(self, loaded: Loaded, case: Case) -> None:
+    def __init__(self, loaded: LoadedKernel, case: Case) -> None:
         self._loaded, self._case, self._kernel = loaded, case, loaded.kernel
         self._inputs = _WORKERS.submit(generate_inputs, case)
         self._data = _WORKERS.submit(self._answer_data)

@@ -20,8 +20,8 @@ from tuner.service.fleet import attempts
 from tuner.service.fleet.attempts import Ending
 from tuner.service.fleet.order import Order
 from tuner.service.fleet.status import JobStatus
-from tuner.store.ledger import add_run
 from tuner.store.query import Query
+from tuner.store.recorder import add_run
 from tuner.store.records import Run
 
 POLL_S = 1.0

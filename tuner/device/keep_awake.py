@@ -8,8 +8,8 @@ import time
 from collections.abc import Callable
 from functools import cached_property
 
+from tuner.device.busy_loop import CANARY_STEPS, busy_loop
 from tuner.device.gpu import Dispatch, Gpu
-from tuner.device.spin import CANARY_STEPS, spin
 
 # An H100 wakes after 0.2 to 0.5 s of dense work.
 WAKE_S = 0.5
@@ -20,10 +20,10 @@ BEAT_S = 0.0 if platform.system() == "Windows" else 0.0004
 MAX_IDLE_S = 60.0
 
 
-class Heater:
+class KeepAwake:
     def __init__(self, gpu: Gpu) -> None:
         self._gpu = gpu
-        self._step = spin("sink", 5 * CANARY_STEPS)
+        self._step = busy_loop("sink", 5 * CANARY_STEPS)
         self._buffers = {"sink": gpu.buffer(16)}
         gpu.compile(self._step)
         self._since: float | None = None

@@ -9,6 +9,6 @@ _WGSL = Path(__file__).with_suffix(".wgsl").read_text()
 CANARY_STEPS = 3000
 
 
-def spin(buffer: str, steps: int) -> Pass:
+def busy_loop(buffer: str, steps: int) -> Pass:
     """Binding `buffer` for writing orders the pass with the others that write it."""
     return Pass(_WGSL, (Binding(0, buffer, "read_write"),), (1, 1, 1), {"STEPS": steps})

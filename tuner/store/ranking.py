@@ -22,7 +22,7 @@ _LATEST_TIME = (
     .limit(1)
     .scalar_subquery()
 )
-_OUTCOMES = (
+_BRIEF_TRIALS = (
     select(
         cast(db.trials.c.config, Text),
         *db.verdicts.c["plan_id", "status", "depth", "check_id"],
@@ -35,7 +35,7 @@ _OUTCOMES = (
 )
 
 
-class Outcome(NamedTuple):
+class BriefTrial(NamedTuple):
     """A config's latest verdict and time. A tuple, since an export can make a million."""
 
     config: Config
@@ -50,15 +50,17 @@ class Outcome(NamedTuple):
 
 
 @collector_paused()
-def read_outcomes(connection: Connection, case_id: str, class_ids: Iterable[str]) -> dict[str, list[Outcome]]:
+def read_brief_trials(
+    connection: Connection, case_id: str, class_ids: Iterable[str]
+) -> dict[str, list[BriefTrial]]:
     """By class id, in the order of their verdicts."""
     studies: dict[str, Sequence[Any]] = {
-        class_id: connection.execute(_OUTCOMES, {"study": study_id(case_id, class_id)}).all()
+        class_id: connection.execute(_BRIEF_TRIALS, {"study": study_id(case_id, class_id)}).all()
         for class_id in class_ids
     }
     texts = {row[0] for rows in studies.values() for row in rows}
     configs = dict(zip(texts, parsed(texts), strict=True))
-    return {key: [Outcome._make((configs[row[0]], *row)) for row in rows] for key, rows in studies.items()}
+    return {key: [BriefTrial._make((configs[row[0]], *row)) for row in rows] for key, rows in studies.items()}
 
 
 class Slowdown(NamedTuple):

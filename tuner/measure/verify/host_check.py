@@ -13,7 +13,7 @@ from tuner.measure.verify.answers import Answer
 _CHUNK = 1 << 17
 
 
-def compare(output: bytes, dtype: str, answer: Answer) -> Comparison:
+def check_on_host(output: bytes, dtype: str, answer: Answer) -> Comparison:
     expected = answer.expected
     assert expected is not None
     got = np.frombuffer(output, dtype, expected.size)

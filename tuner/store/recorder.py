@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from sqlalchemy import Connection, Table, func, select
 
-from tuner.kernel.source import Reads, Source
+from tuner.kernel.fingerprint import Fingerprint, Reads
 from tuner.model.adapter import Adapter, Profile
 from tuner.model.case import Case, Config, Entry, agree
 from tuner.model.plan import Plan
@@ -40,7 +40,7 @@ from tuner.store.winners import read_standings
 from tuner.version import CHECKER_VERSION, VERSION
 
 if TYPE_CHECKING:
-    from tuner.kernel.loading import Loaded
+    from tuner.kernel.loading import LoadedKernel
 
 NEVER = datetime.min.replace(tzinfo=UTC)
 # Enough to outvote a night or two on a throttled card.
@@ -112,10 +112,10 @@ def add_run(connection: Connection, run: Run) -> None:
         calls.refresh_classes(connection, [adapter.kind.id])
 
 
-class Ledger:
+class Recorder:
     """Rows gather until `commit` writes them in one transaction. `check` is the kernel, or its check's id."""
 
-    def __init__(self, database: Database, run: Run, case: Case, check: "Loaded | str") -> None:
+    def __init__(self, database: Database, run: Run, case: Case, check: "LoadedKernel | str") -> None:
         self._database, self._run, self._case, self._check = database, run, case, check
         self._adapter = run.adapter
         self._study = study_id(case.id, run.adapter.kind.id)
@@ -130,10 +130,13 @@ class Ledger:
             if isinstance(self._check, str):
                 self._check_ids = {self._check}
             else:
-                source = self._check.source
-                earlier = still_read(connection, source, self._check.folder)
+                fingerprint = self._check.fingerprint
+                earlier = still_read(connection, fingerprint, self._check.folder)
                 self._read_before = {path: content for one in earlier for path, content in one.read.items()}
-                self._check_ids = {source.loaded_check_id, *(one.check_id for one in (source, *earlier))}
+                self._check_ids = {
+                    fingerprint.loaded_check_id,
+                    *(one.check_id for one in (fingerprint, *earlier)),
+                }
             return read_stored(connection, self._case, self._run, limits, set(self._check_ids))
 
         return self._database.read(read)
@@ -141,14 +144,19 @@ class Ledger:
     def is_barred(self, plan_id: str) -> bool:
         return plan_id in self._database.read(lambda c: barred_plans(c, self._case.id, self._call.class_id))
 
-    def source(self) -> Source:
+    def fingerprint(self) -> Fingerprint:
         """The kernel with all that it has read, now or when it last ran. It is stored with the next rows."""
         assert not isinstance(self._check, str)
-        source = self._check.source
-        if not self._read_before.items() <= source.read.items():
-            source = replace(source, read={**self._read_before, **source.read})
-        self._add(db.sources, source.id, loaded_check_id=source.loaded_check_id, content=source.to_json())
-        return source
+        fingerprint = self._check.fingerprint
+        if not self._read_before.items() <= fingerprint.read.items():
+            fingerprint = replace(fingerprint, read={**self._read_before, **fingerprint.read})
+        self._add(
+            db.sources,
+            fingerprint.id,
+            loaded_check_id=fingerprint.loaded_check_id,
+            content=fingerprint.to_json(),
+        )
+        return fingerprint
 
     def _add(self, table: Table, row_id: str, **values: Any) -> None:
         self._rows[table][row_id] = {"id": row_id, **values}
@@ -174,7 +182,7 @@ class Ledger:
         self._judge(self._about(config, plan) | vars(verdict))
 
     def _judge(self, row: Row) -> None:
-        check_id = self._check if isinstance(self._check, str) else self.source().check_id
+        check_id = self._check if isinstance(self._check, str) else self.fingerprint().check_id
         self._check_ids.add(check_id)
         self._happened.append((db.verdicts, {"check_id": check_id, "checker": CHECKER_VERSION} | row))
 

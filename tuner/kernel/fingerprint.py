@@ -31,7 +31,7 @@ Reads = Mapping[str, str]
 
 
 @dataclass(frozen=True)
-class Source:
+class Fingerprint:
     """What one op's results rest on."""
 
     op: str
@@ -78,8 +78,8 @@ class Source:
         names = ("op", "location", "files", "shared", "python", "shaders", "tunables", "checks")
         return {name: getattr(self, name) for name in (*names, "loaded", "read", "used", "with_used")}
 
-    def now(self, files: Files, digest_of: Callable[[Path], str]) -> Source | None:
-        """This source with the tunables that `files` have, or None if anything else in it has changed."""
+    def now(self, files: Files, digest_of: Callable[[Path], str]) -> Fingerprint | None:
+        """This one with the tunables that `files` have, or None if anything else in it has changed."""
         reads = (*self.loaded.items(), *self.read.items())
         if any(digest_of(files.folder / path) != then for path, then in reads):
             return None
@@ -89,7 +89,7 @@ class Source:
         same = (part.python, part.shaders) == (self.python, self.with_used or self.shaders)
         return replace(self, tunables=part.tunables) if same else None
 
-    def lacks(self, config: Config, before: Source) -> bool:
+    def lacks(self, config: Config, before: Fingerprint) -> bool:
         """Whether one of the config's values has been taken out of a list of tunables."""
         return any(
             repr(config.get(name)) in then[name] and repr(config.get(name)) not in now[name]
@@ -98,11 +98,11 @@ class Source:
             if isinstance(now[name], list) and isinstance(then.get(name), list)
         )
 
-    def withdraws(self, config: Config, before: Source) -> bool:
+    def withdraws(self, config: Config, before: Fingerprint) -> bool:
         """Whether the tunables may no longer offer the config: any change but a list's other values may."""
 
-        def outline(source: Source) -> list[dict[str, object]]:
-            return [{k: isinstance(v, list) or v for k, v in table.items()} for table in source.tunables]
+        def outline(fingerprint: Fingerprint) -> list[dict[str, object]]:
+            return [{k: isinstance(v, list) or v for k, v in table.items()} for table in fingerprint.tunables]
 
         return outline(self) != outline(before) or self.lacks(config, before)
 
@@ -142,9 +142,9 @@ class Files:
 
         return Family({SHARED_TEMPLATE: self.shared, **self.contents})
 
-    def source(self, op: str) -> Source:
+    def fingerprint(self, op: str) -> Fingerprint:
         """As far as the text tells."""
-        return Source(op, self.location, self.id, self.shared_id, *self.family.part(op))
+        return Fingerprint(op, self.location, self.id, self.shared_id, *self.family.part(op))
 
 
 def location_of(folder: Path) -> str:

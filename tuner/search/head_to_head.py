@@ -36,7 +36,7 @@ class HeadToHead(Record):
     settled: bool
 
 
-def compare(session: Session, name: str) -> HeadToHead:
+def head_to_head(session: Session, name: str) -> HeadToHead:
     """Runs the two stored Plans, so the earlier kernel's source need not exist any more."""
     query, device, adapter = session.query, session.device, session.run.adapter
     listing = query.snapshot().listing(name)
