@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from benchmarks.fleet import status_of, wait_for
-from tests.fleet.hand import Hand
+from tests.service.fleet.hand import Hand
 from tuner import Observer, Tuner, TunerError
 from tuner.device.device import Device
 from tuner.service.fleet.setup import open_queue

@@ -5,14 +5,15 @@ import lzma
 from dataclasses import replace
 from pathlib import Path
 
-from tests.study.faulty import write_kernel
+from tuner.kernel.source import location_of
+from tuner.service.nightly import maintain
+
+from tests.search.faulty import write_kernel
 from tuner import Observer, Tuner, TunerError
 from tuner.device.device import Device
 from tuner.kernel import catalog
-from tuner.kernel.source import location_of
 from tuner.search.options import Options
 from tuner.search.runner import tune_all
-from tuner.service.nightly import maintain
 
 SMALL = {"WORKGROUP_SIZE": [64, 128], "VARIANT": ["vec4"], "ITEMS": [1]}
 catalog.location_of = lambda folder: location_of(folder).removeprefix(f"{Path.cwd()}/")

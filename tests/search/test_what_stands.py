@@ -7,8 +7,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from tests.search.twice import PICKY, case, rewrite, write_twice
 from tests.store.made_up import clock_off_by
-from tests.study.twice import PICKY, case, rewrite, write_twice
 from tuner import Observer, TunerError
 from tuner.measure import bench
 from tuner.store.recorder import Recorder

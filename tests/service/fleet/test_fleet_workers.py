@@ -8,7 +8,7 @@ import pytest
 
 from benchmarks.fleet import CONFIGS, drill, freeze_mid_job, status_of, wait_for
 from benchmarks.kills import contents, kill, small_spec, start
-from tests.fleet.hand import Hand
+from tests.service.fleet.hand import Hand
 from tuner import Tuner
 from tuner.device.device import Device
 from tuner.errors import UsageError

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from tests.study.faulty import write_kernel
+from tests.search.faulty import write_kernel
 from tuner import Observer, Tuner, TunerError
 from tuner.device.device import Device
 from tuner.nightly.night import maintain

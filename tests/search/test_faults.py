@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 
-from tests.study.faulty import write_kernel
+from tests.search.faulty import write_kernel
 from tuner import Observer, Tuner, TunerError
 from tuner.device.device import Device
 from tuner.search import runner

@@ -12,7 +12,7 @@ from procrastinate.jobs import Job
 from sqlalchemy import func, select
 
 from benchmarks.kills import small_spec
-from tests.fleet.hand import Hand, sql
+from tests.service.fleet.hand import Hand, sql
 from tests.store.made_up import CARD, KIND, OTHER_CARD, MadeUp, entry
 from tuner import Tuner
 from tuner.errors import DatabaseError, TunerError, UsageError

@@ -11,7 +11,7 @@ import pytest
 from sqlalchemy import select
 
 from tests.release.stored import HERE, unpack
-from tests.study.twice import case, rewrite, write_twice
+from tests.search.twice import case, rewrite, write_twice
 from tuner import TunerError, paths
 from tuner.errors import UsageError
 from tuner.kernel import fingerprint
