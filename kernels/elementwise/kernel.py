@@ -11,9 +11,12 @@ from tuner.kernel import (
     Array,
     Arrays,
     Capabilities,
+    Case,
+    Config,
     Dim,
     Kernel,
     Plan,
+    Shape,
     Templates,
     Tolerance,
     ceil_div,
@@ -24,7 +27,6 @@ from tuner.kernel import (
     make_pass,
     plant,
 )
-from tuner.model.case import Case, Config, Shape
 
 from .ops import OPS, Op
 

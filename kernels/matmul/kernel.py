@@ -12,18 +12,21 @@ from tuner.kernel import (
     Array,
     Arrays,
     Capabilities,
+    Case,
+    Config,
     Dim,
     Kernel,
     Plan,
+    Shape,
     Templates,
     Tolerance,
+    Value,
     ceil_div,
     collapse,
     dense,
     grid_for,
     make_pass,
 )
-from tuner.model.case import Case, Config, Shape, Value
 
 TEMPLATES = Templates(__file__)
 MAX_ACCUMULATORS = 128

@@ -11,9 +11,12 @@ from tuner.kernel import (
     Array,
     Arrays,
     Capabilities,
+    Case,
+    Config,
     Dim,
     Kernel,
     Plan,
+    Shape,
     Templates,
     ceil_div,
     collapse,
@@ -23,7 +26,6 @@ from tuner.kernel import (
     make_pass,
     plant,
 )
-from tuner.model.case import Case, Config, Shape
 
 from .maps import OPS, IndexMap, Op
 from .tiling import tiling

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from tuner.model.case import Shape
+from tuner.kernel import Shape
 
 
 @dataclass(frozen=True)

@@ -6,19 +6,23 @@ from functools import lru_cache, partial
 from typing import Any
 
 from tuner.kernel import (
+    FLOAT_BYTES,
     VARIANT_WIDTHS,
     Array,
     Arrays,
     Capabilities,
+    Case,
+    Config,
     Kernel,
     Pass,
     Plan,
+    Shape,
     Templates,
     Tolerance,
+    Value,
     grid_for,
     make_pass,
 )
-from tuner.model.case import FLOAT_BYTES, Case, Config, Shape, Value
 
 from .layout import Share, Walk, folded_walk, merging, share, walk
 from .ops import OPS, SOFTMAX, Axes, Op

@@ -5,8 +5,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import cache
 
-from tuner.kernel import Dim, ceil_div, collapse, dense, in_vectors
-from tuner.model.case import Shape
+from tuner.kernel import Dim, Shape, ceil_div, collapse, dense, in_vectors
 
 # Loads that a thread has in flight. In a loop, fewer of the widest ones leave registers for more threads.
 UNROLL = 8

@@ -17,6 +17,12 @@ if TYPE_CHECKING:
     from tuner.kernel.planting import plant as plant
     from tuner.kernel.render import Templates as Templates
     from tuner.kernel.wgsl import make_pass as make_pass
+    from tuner.model.case import FLOAT_BYTES as FLOAT_BYTES
+    from tuner.model.case import Case as Case
+    from tuner.model.case import Config as Config
+    from tuner.model.case import Shape as Shape
+    from tuner.model.case import Tensor as Tensor
+    from tuner.model.case import Value as Value
     from tuner.model.plan import Capabilities as Capabilities
     from tuner.model.plan import Pass as Pass
     from tuner.model.plan import Plan as Plan
@@ -31,6 +37,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "tuner.kernel.interface": ("Array", "Arrays", "Kernel", "Tolerance"),
     "tuner.kernel.one_pass": ("OnePass",),
+    "tuner.model.case": ("FLOAT_BYTES", "Case", "Config", "Shape", "Tensor", "Value"),
     "tuner.model.plan": ("Capabilities", "Pass", "Plan", "grid_for"),
     "tuner.kernel.planting": ("borders", "plant"),
     "tuner.kernel.render": ("Templates",),
