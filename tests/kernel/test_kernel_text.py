@@ -55,8 +55,8 @@ def test_a_size_that_cannot_be_worked_out_is_named():
 )
 def test_fingerprints(tmp_path, name, old, new, python_changes, whole_changes):
     write_starter(tmp_path)
-    before, text = read_files(str(tmp_path)).source("ScaleAdd"), (tmp_path / name).read_text()
+    before, text = read_files(str(tmp_path)).fingerprint("ScaleAdd"), (tmp_path / name).read_text()
     assert old in text
     (tmp_path / name).write_text(text.replace(old, new), newline="")
-    after = read_files(str(tmp_path)).source("ScaleAdd")
+    after = read_files(str(tmp_path)).fingerprint("ScaleAdd")
     assert (after.python != before.python, after.whole != before.whole) == (python_changes, whole_changes)
