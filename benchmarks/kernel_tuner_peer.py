@@ -26,8 +26,8 @@ from kernel_tuner.observers.observer import BenchmarkObserver
 from benchmarks.common import CORE
 from tuner import Tuner
 from tuner.device.clock import Clock
-from tuner.device.discovery import discover
 from tuner.device.gpu import Gpu
+from tuner.device.wgpu_engine.discovery import discover
 from tuner.kernel.space import Space, knobs_for
 from tuner.measure.stopwatch import repeats_for
 from tuner.measure.verify.answers import answer

@@ -8,7 +8,7 @@ from tuner import Tuner
 
 STARTUP = """
 import sys
-if "tuner.device.child" in " ".join(sys.orig_argv):
+if "tuner.device.wgpu_engine.child" in " ".join(sys.orig_argv):
     sys.path.append({here!r})
     import systems
     {calls}

@@ -4,7 +4,7 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tuner.device.messages import POISON, UNCHECKED, Check, Expectation
+from tuner.device.runs import POISON, UNCHECKED, Check, Expectation
 from tuner.kernel import Plan, make_pass
 from tuner.measure.verify.answers import Answer, contents_of
 from tuner.measure.verify.host_check import check_on_host

@@ -3,7 +3,7 @@
 import pytest
 
 from tuner.device.device import Device
-from tuner.device.messages import Probe
+from tuner.device.runs import Probe
 from tuner.kernel.space import Space
 from tuner.measure import stopwatch
 from tuner.search import screening

@@ -5,7 +5,7 @@ import pytest
 from tuner import TunerError
 from tuner.device.busy_loop import busy_loop
 from tuner.device.device import Device
-from tuner.device.messages import Contents
+from tuner.device.runs import Contents
 from tuner.model.case import Case, Tensor
 from tuner.model.plan import Plan
 

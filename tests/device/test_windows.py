@@ -16,7 +16,7 @@ from packaging.requirements import Requirement
 from benchmarks.fleet import wait_for
 from tuner import Observer, Tuner
 from tuner.device.device import Device
-from tuner.device.messages import Contents
+from tuner.device.runs import Contents
 
 
 class Pipe(io.FileIO):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tuner.device.messages import Check
+from tuner.device.runs import Check
 from tuner.kernel.space import Space
 from tuner.measure.verify.answers import contents_of
 from tuner.measure.verify.host_check import check_on_host

@@ -7,7 +7,7 @@ import pytest
 
 from tests.kernels.checking import space_of
 from tuner import Tuner
-from tuner.device.messages import Check
+from tuner.device.runs import Check
 from tuner.kernel import Capabilities
 from tuner.kernel.space import Space
 from tuner.measure.verify.oracle import Oracle

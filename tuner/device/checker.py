@@ -7,7 +7,7 @@ from typing import Any
 
 from tuner.device.clock import read_staging
 from tuner.device.gpu import USAGE, Gpu, Range
-from tuner.device.messages import MAX_CHECKS, NOTES_BYTES, POISON, Comparison, Expectation
+from tuner.device.runs import MAX_CHECKS, NOTES_BYTES, POISON, Comparison, Expectation
 from tuner.model.plan import Binding, Pass
 
 _WGSL = Path(__file__).with_name("check.wgsl").read_text()

@@ -6,8 +6,8 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from typing import TYPE_CHECKING, Any, Self
 
-from tuner.device.messages import Check, Comparison, Contents, Probe, Slot
 from tuner.device.process import DeviceFault, Process
+from tuner.device.runs import Check, Comparison, Contents, Probe, Slot
 from tuner.errors import TunerError, UsageError
 from tuner.model.adapter import Adapter
 from tuner.model.plan import Plan

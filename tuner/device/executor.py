@@ -8,10 +8,8 @@ from pickle import PickleBuffer
 
 from tuner.device.checker import Checker
 from tuner.device.clock import Clock
-from tuner.device.discovery import discover
 from tuner.device.gpu import Dispatch, Gpu, Range
-from tuner.device.keep_awake import KeepAwake
-from tuner.device.messages import (
+from tuner.device.runs import (
     CONTROL,
     CONTROL_FORM,
     NOTES_BYTES,
@@ -24,6 +22,8 @@ from tuner.device.messages import (
     Probe,
     Slot,
 )
+from tuner.device.wgpu_engine.discovery import discover
+from tuner.device.wgpu_engine.keep_awake import KeepAwake
 from tuner.errors import TunerError
 from tuner.model.adapter import OPENGL, Adapter, matching
 from tuner.model.plan import Plan

@@ -8,8 +8,8 @@ from typing import Any
 
 import wgpu
 
-from tuner.device.discovery import FEATURES
-from tuner.device.messages import POISON, Bytes, CompileError
+from tuner.device.runs import POISON, Bytes, CompileError
+from tuner.device.wgpu_engine.discovery import FEATURES
 from tuner.model.adapter import Adapter
 from tuner.model.plan import Binding, Grid, Pass, padded
 

@@ -44,7 +44,9 @@ class Process:
     def __init__(self) -> None:
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         # The child must import this very package, however the parent found it.
-        start = "import sys; sys.path[:] = sys.argv[1:]; from tuner.device.child import main; main()"
+        start = (
+            "import sys; sys.path[:] = sys.argv[1:]; from tuner.device.wgpu_engine.child import main; main()"
+        )
         self._child = subprocess.Popen(
             [sys.executable, "-c", start, *filter(None, sys.path), str(Path(__file__).parents[2])],
             stdin=subprocess.PIPE,

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
 from tuner.device.device import Device
-from tuner.device.messages import WATCHDOG_US, CompileError
 from tuner.device.process import DeviceFault
+from tuner.device.runs import WATCHDOG_US, CompileError
 from tuner.errors import TunerError
 from tuner.measure.stats import Samples, summarise
 from tuner.measure.stopwatch import Canary, Stopwatch, repeats_for

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from tuner.device.messages import WATCHDOG_US
+from tuner.device.runs import WATCHDOG_US
 from tuner.errors import TunerError
 from tuner.kernel.memory import require_host_memory
 from tuner.measure.stats import MIN_ROUNDS, ratio, summarise

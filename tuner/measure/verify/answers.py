@@ -7,7 +7,7 @@ from pickle import PickleBuffer
 
 import numpy as np
 
-from tuner.device.messages import UNCHECKED, Contents, Expectation
+from tuner.device.runs import UNCHECKED, Contents, Expectation
 from tuner.errors import UsageError
 from tuner.kernel.interface import Array, Arrays, Tolerance
 from tuner.kernel.loading import LoadedKernel, blamed

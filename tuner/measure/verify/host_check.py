@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from tuner.device.messages import POISON, UNCHECKED, Comparison
+from tuner.device.runs import POISON, UNCHECKED, Comparison
 from tuner.kernel.interface import Array
 from tuner.measure.verify.answers import Answer
 

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from tuner.device.messages import Comparison
+from tuner.device.runs import Comparison
 from tuner.measure.verify.answers import Answer
 from tuner.model.results import Depth
 from tuner.store.records import Verdict

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from tuner.device.device import Device
-from tuner.device.messages import MAX_CHECKS, POISON, Check, Comparison, CompileError, Control, Slot
+from tuner.device.runs import MAX_CHECKS, POISON, Check, Comparison, CompileError, Control, Slot
 from tuner.measure.verify.answers import Answer
 from tuner.measure.verify.oracle import Oracle
 from tuner.measure.verify.verdicts import verdict_of

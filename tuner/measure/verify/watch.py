@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 
-from tuner.device.messages import CONTROL, CONTROL_FORM, NOTES_BYTES, WATCH
+from tuner.device.runs import CONTROL, CONTROL_FORM, NOTES_BYTES, WATCH
 from tuner.kernel.render import Templates
 from tuner.measure.verify.rewrite import (
     BAD_LOCAL_LOAD,

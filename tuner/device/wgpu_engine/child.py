@@ -49,7 +49,7 @@ def main() -> None:
     import wgpu
 
     from tuner.device.executor import Executor, list_adapters
-    from tuner.device.messages import CompileError
+    from tuner.device.runs import CompileError
     from tuner.errors import TunerError
 
     executor = None

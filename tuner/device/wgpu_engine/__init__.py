@@ -1,0 +1,1 @@
+"""The far side of the protocol, on wgpu-native in a child process."""
