@@ -7,9 +7,11 @@ batched, buffers and bind groups reused, and Vulkan alone loaded.
 # ruff: noqa: E402
 import argparse
 import json
+import math
 import statistics
 import sys
 import warnings
+from collections import deque
 from collections.abc import Sequence
 from typing import Any
 
@@ -26,13 +28,35 @@ from kernel_tuner.observers.observer import BenchmarkObserver
 from benchmarks.common import CORE
 from tuner import Tuner
 from tuner.device.clock import Clock
+from tuner.device.executor import Executor
 from tuner.device.gpu import Gpu
-from tuner.device.wgpu_engine.discovery import discover
+from tuner.device.protocol import Command, Reply
+from tuner.device.wgpu_engine.interpreter import Interpreter
 from tuner.kernel.space import Space, knobs_for
 from tuner.measure.stopwatch import repeats_for
 from tuner.measure.verify.answers import answer
-from tuner.model.adapter import matching
 from tuner.spec.data import generate_inputs
+
+
+class InProcess:
+    """The wgpu engine without its process, so that Kernel Tuner pays for no pipe."""
+
+    def __init__(self) -> None:
+        self._interpreter, self._replies = Interpreter(), deque[tuple[Reply, memoryview]]()
+
+    def send(self, commands: Sequence[Command], payload: Sequence[memoryview] = ()) -> None:
+        reply, read = self._interpreter.answer(commands, _joined(payload))
+        self._replies.append((reply, _joined(read)))
+
+    def receive(self, timeout_s: float) -> tuple[Reply, memoryview]:
+        return self._replies.popleft()
+
+    def close(self) -> None:
+        self._replies.clear()
+
+
+def _joined(parts: Sequence[memoryview]) -> memoryview:
+    return parts[0] if len(parts) == 1 else memoryview(b"".join(parts))
 
 
 class Times(BenchmarkObserver):  # type: ignore[misc]
@@ -73,13 +97,13 @@ def backend(gpu: Gpu, clock: Clock, space: Space) -> type:
 
         def run_kernel(self, dispatches: Any, *rest: object) -> None:
             clock.span(dispatches, repeats_for(self.last_us))
-            (self.last_us,) = clock.read()
+            (self.last_us,), _ = clock.read()
 
         def memcpy_htod(self, target: Any, array: Any) -> None:
-            gpu.queue.write_buffer(target[0], 0, array)
+            gpu.write(target, 0, array.reshape(-1).view(np.uint8).data)
 
         def memcpy_dtoh(self, array: Any, source: Any) -> None:
-            array.reshape(-1)[:] = np.frombuffer(gpu.queue.read_buffer(source[0]), array.dtype, array.size)
+            array.reshape(-1)[:] = np.frombuffer(gpu.flush([source.whole])[1], array.dtype, array.size)
 
         def kernel_finished(self) -> bool:
             return True
@@ -100,14 +124,13 @@ def main() -> None:
     parser.add_argument("--verify", action="store_true")
     options = parser.parse_args()
 
-    tuner, found = Tuner(spec=CORE), discover(opengl=False)
-    adapter = matching([adapter for adapter, _ in found], None)[0]
-    gpu = Gpu(adapter, next(handle for other, handle in found if other is adapter))
+    tuner, executor = Tuner(spec=CORE), Executor(Gpu(InProcess(), math.inf), None, None, ())
+    adapter = executor.adapter
     (entry,) = tuner.cases(options.case)
     loaded, case = tuner.catalog.ops[entry.op], entry.case
     overrides = {text.partition("=")[0]: text.partition("=")[2].split(",") for text in options.set}
     space = Space(loaded, case, adapter.capabilities("portable"), knobs_for(loaded, entry, overrides, print))
-    opencl.OpenCLFunctions = backend(gpu, Clock(gpu, "timestamp-query" in adapter.features), space)
+    opencl.OpenCLFunctions = backend(executor.gpu, executor.clock, space)
 
     inputs = generate_inputs(case)
     checking: dict[str, Any] = {}

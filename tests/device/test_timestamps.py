@@ -10,7 +10,8 @@ from tuner.model.case import Case, Tensor
 from tuner.model.plan import Plan
 
 CASE = Case("Op", {}, {"y": Tensor((4,), "float32")})
-SHORT, LONG = ((Plan.of(CASE, [busy_loop("y", steps)]), 1, 1.0) for steps in (100, 60000))
+# The long one outlasts any wait for a core on a busy machine.
+SHORT, LONG = ((Plan.of(CASE, [busy_loop("y", 60000)] * passes), 1, 1.0) for passes in (1, 12))
 METAL = "macos('26.0', 'Apple M4')"
 
 

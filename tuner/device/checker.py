@@ -1,12 +1,11 @@
-"""Compares an output with its reference on the GPU. Runs in the device process."""
+"""Compares an output with its reference on the GPU."""
 
 import struct
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-from tuner.device.clock import read_staging
-from tuner.device.gpu import USAGE, Gpu, Range
+from tuner.device.gpu import Buffer, Gpu
+from tuner.device.protocol import Region
 from tuner.device.runs import MAX_CHECKS, NOTES_BYTES, POISON, Comparison, Expectation
 from tuner.model.plan import Binding, Pass
 
@@ -20,40 +19,41 @@ _MAX_GROUPS = 8192
 
 
 class Checker:
-    def __init__(self, gpu: Gpu, output: Range, expectation: Expectation) -> None:
+    """Holds one output buffer to one expectation."""
+
+    def __init__(self, gpu: Gpu, output: Buffer, expectation: Expectation) -> None:
         self._gpu = gpu
         bounds = memoryview(expectation.absolute).nbytes // 4
-        self._buffers = {
-            "output": output,
+        self.buffers = {
             "expected": gpu.upload(expectation.values),
             "absolute": gpu.upload(expectation.absolute),
             "rule": gpu.upload(struct.pack("<IIfI", expectation.count, bounds, expectation.relative, POISON)),
             "found": gpu.buffer(_FOUND_BYTES),
+            "results": gpu.buffer(_RESULT.size * MAX_CHECKS),
         }
         constants = {"HALF": float(expectation.half), "BIT_EXACT": float(expectation.bit_exact)}
         groups = min(_MAX_GROUPS, expectation.count // _ELEMENTS_PER_GROUP + 1)
         compare = Pass(_WGSL, _BINDINGS, (groups, 1, 1), constants | {"REPORT": 0.0})
-        self._passes = compare, replace(compare, grid=(1, 1, 1), constants=constants | {"REPORT": 1.0})
-        for step in self._passes:
-            gpu.compile(step)
-        self._staging = gpu.device.create_buffer(
-            size=_RESULT.size * MAX_CHECKS, usage=USAGE.MAP_READ | USAGE.COPY_DST
-        )
-        self._watched: dict[int, bool] = {}
+        report = replace(compare, grid=(1, 1, 1), constants=constants | {"REPORT": 1.0})
+        self._dispatches = [gpu.bind(step, self.buffers | {"output": output}) for step in (compare, report)]
 
-    def record(self, encoder: Any, number: int, watch: Range | None = None) -> None:
-        """Checks the output as it will be at this point of the encoder, as result `number`."""
-        found, start = self._buffers["found"][0], number * _RESULT.size
-        encoder.clear_buffer(found)
-        self._gpu.record(encoder, [self._gpu.bind(step, self._buffers) for step in self._passes])
-        encoder.copy_buffer_to_buffer(found, 0, self._staging, start, _FOUND_BYTES)
+    def record(self, number: int, watch: Buffer | None = None) -> None:
+        """Checks the output as it will be after the steps so far, as result `number`."""
+        gpu, start = self._gpu, number * _RESULT.size
+        found, results = self.buffers["found"], self.buffers["results"].id
+        gpu.clear(found.whole)
+        gpu.compute(self._dispatches)
+        gpu.copy(found.whole, results, start)
         if watch:
-            encoder.copy_buffer_to_buffer(watch[0], 0, self._staging, start + _FOUND_BYTES, NOTES_BYTES)
-        self._watched[number] = watch is not None
+            gpu.copy((watch.id, 0, NOTES_BYTES), results, start + _FOUND_BYTES)
 
-    def read(self, count: int) -> list[Comparison]:
-        results = enumerate(_RESULT.iter_unpack(read_staging(self._staging, count * _RESULT.size)))
-        return [
-            Comparison(error, bad, bad and ~first & 0xFFFFFFFF, got, expected, notes * self._watched[number])
-            for number, (bad, first, error, got, expected, notes) in results
-        ]
+    def results(self, count: int) -> Region:
+        """Where the first `count` lie."""
+        return self.buffers["results"].id, 0, count * _RESULT.size
+
+
+def comparisons(results: memoryview) -> list[Comparison]:
+    return [
+        Comparison(error, bad, bad and ~first & 0xFFFFFFFF, got, expected, notes)
+        for bad, first, error, got, expected, notes in _RESULT.iter_unpack(results)
+    ]

@@ -1,61 +1,64 @@
-"""Times compute passes and reads small results back. Runs in the device process."""
+"""Times compute passes, by the GPU's timestamps where they can be trusted and else by the engine's clock."""
 
 import math
-import time
+import struct
 from collections.abc import Sequence
-from typing import Any
 
-from wgpu.backends.wgpu_native._ffi import lib
+from tuner.device.gpu import Gpu
+from tuner.device.protocol import Dispatch, Region
 
-from tuner.device.gpu import USAGE, Dispatch, Gpu
-
-# WebGPU allows 4096 queries in a set.
-MAX_SPANS = 2048
+# MTLCounterErrorValue, which stands for a stamp that the GPU could not take.
+_METAL_ERROR = 2**64 - 1
 # Without timestamps, a batch must dwarf the half millisecond of a round trip to the host.
 HOST_BATCH_US = 30e3
 HOST_MAX_REPEATS = 8192
-# MTLCounterErrorValue, which stands for a stamp that the GPU could not take.
-_METAL_ERROR = 2**64 - 1
 # The check's work grows until it outweighs the host's delays, which on an idle machine is at once.
 _CHECK_REPEATS = (1, 1, 2, 2, 4, 8, 16, 32, 64, 128, 128, 128)
 _CHECK_VOTES = 2
 
+Reading = tuple[list[float], memoryview]
+"""The microseconds of one repeat in each span, and the bytes that were read along with them."""
 
-class Clock:
-    """Collects timed passes. `read` submits what is left and gives microseconds for one repeat of each."""
 
-    def __init__(self, gpu: Gpu, timestamps: bool) -> None:
+class HostClock:
+    def __init__(self, gpu: Gpu) -> None:
         self._gpu = gpu
-        self.encoder: Any = gpu.device.create_command_encoder()
-        self._repeats: list[int] = []
-        self._host_us: list[float] = []
-        self._queries = None
-        if timestamps:
-            self._queries = gpu.device.create_query_set(type="timestamp", count=2 * MAX_SPANS)
-            self._ticks = gpu.device.create_buffer(
-                size=16 * MAX_SPANS, usage=USAGE.QUERY_RESOLVE | USAGE.COPY_SRC
-            )
-            self._staging = gpu.device.create_buffer(
-                size=16 * MAX_SPANS, usage=USAGE.MAP_READ | USAGE.COPY_DST
-            )
-            self._period_us = lib.wgpuQueueGetTimestampPeriod(gpu.queue._internal) / 1e3
-            self._last_ticks: dict[int, int] = {}
-            # Metal does not order a resolve after the passes that it reads (gfx-rs/wgpu 9414).
-            self._resolves_early = gpu.device.adapter.info["backend_type"] == "Metal"
+        self._spans: list[tuple[int, int]] = []
 
-    def agrees_with_host(self, dispatch: Dispatch) -> bool:
-        """Whether the timestamps of `dispatch`, about 0.5 ms of work, match the host's clock.
+    def span(self, dispatches: Sequence[Dispatch], repeats: int = 1, estimate_us: float = math.inf) -> None:
+        repeats = max(repeats, min(HOST_MAX_REPEATS, int(HOST_BATCH_US / estimate_us)))
+        self._gpu.submit_and_wait()
+        self._gpu.compute(dispatches, repeats)
+        self._spans.append((self._gpu.submit_and_wait(), repeats))
+
+    def read(self, regions: Sequence[Region] = ()) -> Reading:
+        spans, self._spans = self._spans, []
+        results, data = self._gpu.flush(regions)
+        return [results[place] / repeats for place, repeats in spans], data
+
+
+class GpuClock:
+    """`resolves_early` is for Metal, which does not order a resolve after its passes (gfx-rs/wgpu 9414)."""
+
+    def __init__(self, gpu: Gpu, tick_ns: float, *, resolves_early: bool) -> None:
+        self._gpu, self._tick_us, self._resolves_early = gpu, tick_ns / 1e3, resolves_early
+        self._repeats: list[int] = []
+        self._last_ticks: dict[int, int] = {}
+
+    def agrees_with_host(self, dispatches: Sequence[Dispatch]) -> bool:
+        """Whether the timestamps of about 0.5 ms of work match the engine's own clock.
 
         Both see the same passes, so the card's speed does not matter. Load on the host only adds to the
         host's time, so spans that fall short of it prove nothing, and are tried again with more work.
         """
         agreed = impossible = 0
         for repeats in _CHECK_REPEATS:
-            start = time.perf_counter()
-            self.span([dispatch], repeats)
-            self.span([dispatch], repeats)
-            spans_us = self.read()
-            share = repeats * sum(spans_us) / ((time.perf_counter() - start) * 1e6)
+            self.span(dispatches, repeats)
+            self.span(dispatches, repeats)
+            place = self._gpu.submit_and_wait()
+            host_us = self._gpu.flush()[0][place]
+            spans_us, _ = self.read()
+            share = repeats * sum(spans_us) / host_us
             if min(spans_us) <= 0 or share > 1.1:
                 impossible += 1
             elif share > 0.5:
@@ -64,72 +67,31 @@ class Clock:
                 break
         return agreed == _CHECK_VOTES
 
-    def submit(self) -> None:
-        self._gpu.queue.submit([self.encoder.finish()])
-        self.reset_encoder()
-
-    def reset_encoder(self) -> None:
-        self.encoder = self._gpu.device.create_command_encoder()
-
-    def reset(self) -> None:
-        """Forgets what was recorded before an error."""
-        self.reset_encoder()
-        self._repeats, self._host_us = [], []
-
     def span(self, dispatches: Sequence[Dispatch], repeats: int = 1, estimate_us: float = math.inf) -> None:
-        if self._queries is None:
-            repeats = max(repeats, min(HOST_MAX_REPEATS, int(HOST_BATCH_US / estimate_us)))
-            self.submit()
-            self._gpu.record(self.encoder, dispatches, repeats)
-            commands = self.encoder.finish()
-            self.reset_encoder()
-            self._gpu.wait()
-            start = time.perf_counter()
-            self._gpu.queue.submit([commands])
-            self._gpu.wait()
-            self._host_us.append((time.perf_counter() - start) * 1e6 / repeats)
-            return
-        first = 2 * len(self._repeats)
-        stamps = {
-            "query_set": self._queries,
-            "beginning_of_pass_write_index": first,
-            "end_of_pass_write_index": first + 1,
-        }
-        self._gpu.record(self.encoder, dispatches, repeats, stamps)
+        self._gpu.compute(dispatches, repeats, timer=len(self._repeats))
         self._repeats.append(repeats)
 
-    def read(self) -> list[float]:
+    def read(self, regions: Sequence[Region] = ()) -> Reading:
         """A span without two fresh stamps reads zero. The caller discards those of zero or less."""
-        repeats, host_us = self._repeats, self._host_us
-        self._repeats, self._host_us = [], []
-        if not repeats:
-            self.submit()
-            return host_us
+        repeats, self._repeats = self._repeats, []
         if self._resolves_early:
-            self.submit()
-            self._gpu.wait()
-        ticks = self._resolve(2 * len(repeats))
+            self._gpu.submit_and_wait()
+        ticks, data = self._resolve(len(repeats), regions)
         if not all(ticks):
             # By now the passes are complete.
-            ticks = self._resolve(len(ticks))
+            ticks, _ = self._resolve(len(repeats), ())
         self._last_ticks |= {query: tick for query, tick in enumerate(ticks) if tick}
         return [
-            (end - begin) * self._period_us / count if begin and end else 0.0
+            (end - begin) * self._tick_us / count if begin and end else 0.0
             for begin, end, count in zip(ticks[::2], ticks[1::2], repeats, strict=True)
-        ]
+        ], data
 
-    def _resolve(self, count: int) -> list[int]:
-        """The first `count` stamps, with zero for each that is missing or left from an earlier pass."""
-        self.encoder.resolve_query_set(self._queries, 0, count, self._ticks, 0)
-        self.encoder.copy_buffer_to_buffer(self._ticks, 0, self._staging, 0, 8 * count)
-        self.submit()
-        ticks = enumerate(read_staging(self._staging, 8 * count).cast("Q"))
-        return [0 if tick in (_METAL_ERROR, self._last_ticks.get(query)) else tick for query, tick in ticks]
+    def _resolve(self, timers: int, regions: Sequence[Region]) -> tuple[list[int], memoryview]:
+        """The stamps have zero for each that is missing or left from an earlier pass."""
+        form, (_, data) = struct.Struct(f"<{2 * timers}Q"), self._gpu.flush(regions, timers)
+        ticks = enumerate(form.unpack_from(data))
+        fresh = [0 if tick in (_METAL_ERROR, self._last_ticks.get(query)) else tick for query, tick in ticks]
+        return fresh, data[form.size :]
 
 
-def read_staging(buffer: Any, size_bytes: int) -> memoryview:
-    """The start of a mappable buffer, once the work submitted so far has filled it."""
-    buffer.map_sync("READ_NOSYNC", 0, size_bytes)
-    data: memoryview = buffer.read_mapped(0, size_bytes)
-    buffer.unmap()
-    return data
+Clock = GpuClock | HostClock

@@ -1,13 +1,18 @@
-"""The study's handle on a GPU. It outlives the device process, which it restarts after a fault."""
+"""The study's handle on a GPU. It outlives the engine, which it restarts after a fault."""
 
 import math
 import threading
 from collections.abc import Callable, Collection, Iterator, Sequence
+from concurrent.futures import Future, wait
 from contextlib import closing, contextmanager, suppress
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Self, TypeVar
 
-from tuner.device.process import DeviceFault, Process
-from tuner.device.runs import Check, Comparison, Contents, Probe, Slot
+from tuner.device.adapters import adapters_of
+from tuner.device.executor import Executor
+from tuner.device.gpu import Gpu
+from tuner.device.process import WAIT_S, Process
+from tuner.device.protocol import DeviceFault, Engine, EngineError
+from tuner.device.runs import Check, Comparison, CompileError, Contents, Probe, Slot
 from tuner.errors import TunerError, UsageError
 from tuner.model.adapter import Adapter
 from tuner.model.plan import Plan
@@ -15,21 +20,20 @@ from tuner.model.plan import Plan
 if TYPE_CHECKING:
     from tuner.device.locks import CardLock
 
+T = TypeVar("T")
 DEFAULT_TIMEOUT_S = 60.0
 _START_TIMEOUT_S = 120.0
 
 
 def list_adapters() -> list[Adapter]:
     with closing(Process()) as process:
-        process.send("list")
-        adapters: list[Adapter] = process.receive(_START_TIMEOUT_S)
-        return adapters
+        return adapters_of(Gpu(process, _START_TIMEOUT_S), opengl=True)
 
 
 class Device:
     """Opens the best adapter that `text` names, in the background: the first use waits for it.
 
-    `without` hides features, to try what an adapter that lacks them would do.
+    `without` hides features, to try what an adapter that lacks them would do. `engine` starts a far side.
     """
 
     def __init__(
@@ -39,38 +43,53 @@ class Device:
         card: int | None = None,
         timeout_s: float = DEFAULT_TIMEOUT_S,
         without: Collection[str] = (),
+        engine: Callable[[], Engine] = Process,
     ) -> None:
         if not 0 < timeout_s <= 86400:
             raise UsageError(f"the timeout must be between 0 and 86400 seconds, not {timeout_s}")
         self.timeout_s = timeout_s
-        self._matches: list[Adapter] = []
-        self._text, self._card, self._without = text, card, set(without)
+        self._text, self._card, self._without, self._new_engine = text, card, set(without), engine
         self._adapter: Adapter | None = None
         self._slots: dict[Slot, Contents] = {}
         self._turn: CardLock | None = None
-        self._process: Process | None = None
+        self._engine: Engine | None = None
+        self._executor: Executor | None = None
         self._start()
 
-    def _start(self) -> Process:
-        self._process, self._opened = Process(), False
-        self._process.send("open", self._text, self._card, self._without)
-        return self._process
+    def _start(self) -> None:
+        self._engine, self._opening = self._new_engine(), Future[Executor]()
 
-    def _ready(self) -> Process:
-        process = self._process or self._start()
-        if not self._opened:
+        def open_adapter(gpu: Gpu, opening: Future[Executor]) -> None:
             try:
-                adapter, self._matches = process.receive(_START_TIMEOUT_S)
-                self._adopt(adapter)
-                self._opened = True
-                self._call("keep_awake", self._turn is not None)
-                for slot, contents in self._slots.items():
-                    self._call("load", slot, contents, work_s=_START_TIMEOUT_S)
-            except BaseException as error:
-                self._stop()
-                # No config is to blame for this one.
-                raise (TunerError(str(error)) if isinstance(error, DeviceFault) else error) from None
-        return process
+                opening.set_result(Executor(gpu, self._text, self._card, self._without))
+            except Exception as error:
+                opening.set_exception(error)
+
+        # A daemon, which a pool's threads are not, so that the process can end while a driver starts.
+        gpu = Gpu(self._engine, _START_TIMEOUT_S)
+        threading.Thread(target=open_adapter, args=(gpu, self._opening), daemon=True).start()
+
+    def _ready(self) -> Executor:
+        if self._executor:
+            return self._executor
+        if self._engine is None:
+            self._start()
+        try:
+            while not wait([self._opening], WAIT_S).done:
+                pass
+            executor = self._opening.result()
+            self._adopt(executor.adapter)
+            executor.keep_awake(self._turn is not None)
+            for slot, contents in self._slots.items():
+                executor.load(slot, contents)
+        except BaseException as error:
+            self._stop()
+            # No config is to blame for this one.
+            raise (
+                TunerError(str(error)) if isinstance(error, DeviceFault | EngineError) else error
+            ) from None
+        self._executor = executor
+        return executor
 
     def _adopt(self, adapter: Adapter) -> None:
         """A restart must give the same adapter, timed the same way."""
@@ -83,12 +102,20 @@ class Device:
             self._without.add("timestamp-query")
         self._adapter = adapter
 
-    def _call(self, name: str, *arguments: object, work_s: float = 0.0) -> Any:
-        process = self._ready()
+    def _call(self, request: Callable[[Executor], T], work_s: float = 0.0) -> T:
+        executor = self._ready()
+        executor.gpu.timeout_s = self.timeout_s + work_s
         try:
-            process.send(name, *arguments)
-            return process.receive(self.timeout_s + work_s)
-        except (DeviceFault, KeyboardInterrupt):
+            return request(executor)
+        except EngineError as error:
+            if error.kind == "compile":
+                raise CompileError(str(error)) from None
+            if error.kind == "device":
+                # It may have run out of memory, and lack buffers that the executor counts on.
+                self._stop()
+            raise
+        except BaseException:
+            # A batch may be half sent.
             self._stop()
             raise
 
@@ -102,8 +129,7 @@ class Device:
     @property
     def matches(self) -> list[Adapter]:
         """All the adapters that the text names, best first."""
-        self._ready()
-        return self._matches
+        return self._ready().matches
 
     @contextmanager
     def turn(
@@ -125,7 +151,7 @@ class Device:
 
         if self._turn is None:
             self._turn = CardLock(self.adapter, notify, deadline)
-            self._tell("keep_awake", True)
+            self._tell(lambda executor: executor.keep_awake(True))
 
     @contextmanager
     def lending(self) -> Iterator[None]:
@@ -144,15 +170,15 @@ class Device:
         turn, self._turn = self._turn, None
         self._slots.clear()
         if turn:
-            # A process that has died heats nothing.
+            # An engine that has died keeps nothing awake.
             with closing(turn), suppress(TunerError):
-                if self._process:
-                    self._call("keep_awake", False)
+                if self._executor:
+                    self._call(lambda executor: executor.keep_awake(False))
 
-    def _tell(self, name: str, *arguments: object) -> None:
-        """A request whose effect a restart brings back, so that it survives the process's death."""
+    def _tell(self, request: Callable[[Executor], None]) -> None:
+        """A request whose effect a restart brings back, so that it survives the engine's death."""
         try:
-            self._call(name, *arguments, work_s=_START_TIMEOUT_S)
+            self._call(request, _START_TIMEOUT_S)
         except DeviceFault:
             self._ready()
 
@@ -161,33 +187,37 @@ class Device:
             self._slots.clear()
         self._ready()
         self._slots[slot] = contents
-        self._tell("load", slot, contents)
+        try:
+            self._tell(lambda executor: executor.load(slot, contents))
+        except TunerError:
+            self._slots.pop(slot)
+            raise
 
     def compile(self, plans: Sequence[Plan]) -> None:
         """Starts compiling in threads and returns."""
-        self._tell("compile", plans)
+        self._tell(lambda executor: executor.compile(plans))
 
     def probe(self, plan: Plan, limit_us: float, *, check: bool = True) -> Probe:
-        probe: Probe = self._call("probe", plan, limit_us, check)
-        return probe
+        try:
+            return self._call(lambda executor: executor.probe(plan, limit_us, check))
+        except EngineError as error:
+            # A validation error is the Plan's fault, and a compiler's message is the way to tell of it.
+            raise (CompileError(str(error)) if error.kind == "validation" else error) from None
 
     def verify(self, checks: Sequence[Check], slot: Slot, work_s: float = 0.0) -> list[Comparison]:
-        comparisons: list[Comparison] = self._call("verify", checks, slot, work_s=work_s)
-        return comparisons
+        return self._call(lambda executor: executor.verify(checks, slot), work_s)
 
     def time(self, batches: Sequence[tuple[Plan, int, float]]) -> list[float]:
         work_s = 10 * sum(repeats * estimate_us for _, repeats, estimate_us in batches) / 1e6
-        times_us: list[float] = self._call("time", batches, work_s=work_s)
-        return times_us
+        return self._call(lambda executor: executor.time(batches), work_s)
 
-    def output(self, plan: Plan) -> bytes:
-        data: bytes = self._call("output", plan)
-        return data
+    def output(self, plan: Plan) -> memoryview:
+        return self._call(lambda executor: executor.output(plan))
 
     def _stop(self) -> None:
-        if self._process:
-            self._process.close()
-        self._process = None
+        if self._engine:
+            self._engine.close()
+        self._engine = self._executor = None
 
     def close(self) -> None:
         self._stop()

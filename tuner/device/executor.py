@@ -1,14 +1,15 @@
-"""The requests that the device process serves."""
+"""Runs, checks and times Plans on one open adapter. Each method is one batch of commands, or a few."""
 
 import math
 from collections.abc import Collection, Sequence
-from concurrent.futures import wait
 from dataclasses import dataclass
-from pickle import PickleBuffer
 
-from tuner.device.checker import Checker
-from tuner.device.clock import Clock
-from tuner.device.gpu import Dispatch, Gpu, Range
+from tuner.device.adapters import adapters_of
+from tuner.device.checker import Checker, comparisons
+from tuner.device.clock import Clock, GpuClock, HostClock
+from tuner.device.gpu import Buffer, Gpu
+from tuner.device.keep_awake import KeepAwake
+from tuner.device.protocol import FEATURES, Dispatch
 from tuner.device.runs import (
     CONTROL,
     CONTROL_FORM,
@@ -22,10 +23,8 @@ from tuner.device.runs import (
     Probe,
     Slot,
 )
-from tuner.device.wgpu_engine.discovery import discover
-from tuner.device.wgpu_engine.keep_awake import KeepAwake
 from tuner.errors import TunerError
-from tuner.model.adapter import OPENGL, Adapter, matching
+from tuner.model.adapter import OPENGL, matching
 from tuner.model.plan import Plan
 from tuner.model.strides import ceil_div
 
@@ -39,163 +38,151 @@ CONCURRENT_GROUPS = 2048
 KEPT_PIPELINES = {False: 2048, True: 512}
 
 
-@dataclass
-class _Loaded:
-    buffers: dict[str, Range]
+@dataclass(frozen=True)
+class _Held:
+    contents: Contents
+    buffers: dict[str, Buffer]
     checker: Checker | None
-    tails: dict[str, bytes]
-    """Of each input that has padding: the data in its last 16 bytes."""
-    padding: int = POISON
-
-
-def list_adapters() -> list[Adapter]:
-    return [adapter for adapter, _ in discover(opengl=True)]
 
 
 class Executor:
-    def __init__(self, text: str | None, card: int | None, without: Collection[str]) -> None:
-        found = discover(opengl=OPENGL.casefold() in (text or "").casefold())
-        self.matches = matching([adapter for adapter, _ in found], text)
-        chosen = [adapter for adapter in self.matches if card in (None, adapter.card)]
-        if not chosen:
+    """Opens the best adapter that `text` names, without the features in `without`."""
+
+    def __init__(self, gpu: Gpu, text: str | None, card: int | None, without: Collection[str]) -> None:
+        found = adapters_of(gpu, opengl=OPENGL.casefold() in (text or "").casefold())
+        self.matches = matching(found, text)
+        chosen = next((adapter for adapter in self.matches if card in (None, adapter.card)), None)
+        if chosen is None:
             raise TunerError(f"there is no card {card} of {text}")
-        handle = next(handle for adapter, handle in found if adapter is chosen[0])
-        self.adapter = chosen[0].without(without)
-        self._gpu = Gpu(self.adapter, handle)
-        self._awake = KeepAwake(self._gpu)
-        self.clock = Clock(self._gpu, self.adapter.has_timestamps)
-        if self.adapter.has_timestamps and not self.clock.agrees_with_host(self._awake.dispatch):
-            self.adapter, self.clock = self.adapter.without(["timestamp-query"]), Clock(self._gpu, False)
-        self._slots: dict[Slot, _Loaded] = {}
-        self._scratch: dict[tuple[str, int], Range] = {}
+        self.gpu, self.adapter = gpu, chosen.without(without)
+        features = [name for name in FEATURES if name in self.adapter.features]
+        tick_ns = gpu.call({"do": "open", "adapter": found.index(chosen), "features": features})
+        self._awake = KeepAwake(gpu)
+        self.clock: Clock = GpuClock(gpu, tick_ns, resolves_early=chosen.kind.backend == "Metal")
+        if not (self.adapter.has_timestamps and self.clock.agrees_with_host(self._awake.dispatches)):
+            self.adapter, self.clock = self.adapter.without(["timestamp-query"]), HostClock(gpu)
+        self._slots: dict[Slot, _Held] = {}
+        self._scratch: dict[tuple[str, int], Buffer] = {}
 
     def keep_awake(self, on: bool) -> None:
         self._awake.switch(on and not self.adapter.kind.software)
 
     def load(self, slot: Slot, contents: Contents) -> None:
         """Fills a slot. New `data` starts a new case."""
-        self._gpu.forget_bindings()
-        self._slots.pop(slot, None)
+        gpu = self.gpu
+        for name, held in list(self._slots.items()):
+            if slot in (name, "data"):
+                gpu.free([*held.buffers.values(), *(held.checker.buffers.values() if held.checker else ())])
+                del self._slots[name]
         if slot == "data":
-            self._slots.clear()
+            gpu.free(self._scratch.values())
             self._scratch.clear()
-            self._gpu.forget_pipelines(keep=KEPT_PIPELINES[self.adapter.kind.software])
-        buffers = {name: self._gpu.upload(data) for name, data in contents.inputs.items()}
-        buffers |= {name: self._gpu.buffer(size) for name, size in contents.outputs.items()}
+            gpu.forget_pipelines(keep=KEPT_PIPELINES[self.adapter.kind.software])
+        buffers = {name: gpu.upload(data) for name, data in contents.inputs.items()}
+        buffers |= {name: gpu.buffer(size) for name, size in contents.outputs.items()}
         output = buffers[next(iter(contents.outputs))]
-        checker = Checker(self._gpu, output, contents.expectation) if contents.expectation else None
-        views = {name: memoryview(data) for name, data in contents.inputs.items()}
-        tails = {n: bytes(v[buffers[n][1] - 16 :]) for n, v in views.items() if v.nbytes < buffers[n][1]}
-        self._slots[slot] = _Loaded(buffers, checker, tails)
-        self.clock.submit()
+        checker = Checker(gpu, output, contents.expectation) if contents.expectation else None
+        self._slots[slot] = _Held(contents, buffers, checker)
+        # Writes only start with a submit.
+        gpu.add({"do": "submit", "steps": [], "wait": False})
+        gpu.flush()
 
     def compile(self, plans: Sequence[Plan]) -> None:
         for plan in plans:
             for step in plan.passes:
                 # A watched Plan is wanted now, ahead of the next cases' Plans.
-                self._gpu.compile(step, urgent=WATCH in plan.scratch)
+                self.gpu.compile(step, urgent=WATCH in plan.scratch)
+        self.gpu.flush()
 
-    def _buffers(self, plan: Plan, slot: Slot) -> dict[str, Range]:
+    def _bind(self, plan: Plan, slot: Slot) -> tuple[list[Dispatch], dict[str, Buffer]]:
+        """Plans share scratch buffers, which come in powers of two."""
         buffers = dict(self._slots[slot].buffers)
         for name, size_bytes in plan.scratch.items():
             key = (name, size_bytes.bit_length())
-            if key not in self._scratch or self._scratch[key][1] < size_bytes:
+            if key not in self._scratch:
                 most = self.adapter.limits["maxBufferSize"] // 16 * 16
-                self._scratch[key] = self._gpu.buffer(min(most, 1 << key[1]))
-            buffers[name] = self._scratch[key][0], size_bytes
-        return buffers
+                self._scratch[key] = self.gpu.buffer(min(most, 1 << key[1]))
+            buffers[name] = Buffer(self._scratch[key].id, size_bytes)
+        return [self.gpu.bind(step, buffers) for step in plan.passes], buffers
 
-    def _dispatches(self, plan: Plan, slot: Slot) -> list[Dispatch]:
-        pipelines = [self._gpu.compile(step, urgent=True) for step in plan.passes]
-        self._awake.until(lambda seconds: not wait(pipelines, seconds).not_done)
-        buffers = self._buffers(plan, slot)
-        return [self._gpu.bind(step, buffers) for step in plan.passes]
-
-    def _filled(self, plan: Plan, slot: Slot, word: int = POISON) -> list[Dispatch]:
-        """All that the Plan must not read starts as `word`."""
-        dispatches, buffers, loaded = (
-            self._dispatches(plan, slot),
-            self._buffers(plan, slot),
-            self._slots[slot],
-        )
+    def _filled(self, plan: Plan, slot: Slot, word: int = POISON) -> tuple[list[Dispatch], dict[str, Buffer]]:
+        """Binds the Plan, and starts all that it must not read as `word`."""
+        dispatches, buffers = self._bind(plan, slot)
         for name in (*plan.outputs, *plan.scratch):
             if name not in (WATCH, CONTROL):
-                self._gpu.fill(self.clock.encoder, buffers[name], word)
-        for name, tail in loaded.tails.items() if word != loaded.padding else ():
-            self._gpu.pad(buffers[name], tail, word)
-        loaded.padding = word
-        return dispatches
+                self.gpu.fill(buffers[name], word)
+        for name, data in self._slots[slot].contents.inputs.items():
+            self.gpu.pad(buffers[name], data, word)
+        return dispatches, buffers
 
-    def _watch(self, check: Check, control: Control, slot: Slot) -> Range:
-        """Runs a watched Plan, and gives the buffer that has its notes."""
-        dispatches, buffers = self._filled(check.plan, slot, check.fill), self._buffers(check.plan, slot)
-        watch, size_bytes = buffers[WATCH]
+    def _watch(self, dispatches: Sequence[Dispatch], buffers: dict[str, Buffer], control: Control) -> None:
+        gpu, watch = self.gpu, buffers[WATCH]
         for number, dispatch in enumerate(dispatches):
             # The notes last for the whole Plan; the stamps after them, for one pass.
-            if (start := NOTES_BYTES if number else 0) < size_bytes:
-                self.clock.encoder.clear_buffer(watch, start, size_bytes - start)
+            start = NOTES_BYTES if number else 0
+            gpu.clear((watch.id, start, watch.size_bytes - start))
             for part in range(control.slices):
-                # A write comes before all that is not yet submitted.
                 if number or part:
-                    self.clock.submit()
+                    gpu.submit()
                 words = control.spoiled, control.junk, control.salt, number, part, control.slices
-                self._gpu.queue.write_buffer(buffers[CONTROL][0], 0, CONTROL_FORM.pack(*words))
-                self._gpu.record(self.clock.encoder, [dispatch])
-        return buffers[WATCH]
+                gpu.write(buffers[CONTROL], 0, CONTROL_FORM.pack(*words))
+                gpu.compute([dispatch])
 
     def _projected_us(self, plan: Plan) -> float:
         """A low estimate of the Plan's time, from a part of each grid."""
         factors = []
-        for pipeline, group, grid in self._dispatches(plan, "data"):
+        for dispatch in self._bind(plan, "data")[0]:
+            grid = dispatch["grid"]
             longest = grid.index(max(grid))
             x, y, z = (
                 ceil_div(size, PILOT_SHARE) if axis == longest else size for axis, size in enumerate(grid)
             )
-            self.clock.span([(pipeline, group, (x, y, z))])
+            self.clock.span([{**dispatch, "grid": (x, y, z)}])
             factors.append(max(1, math.prod(grid) / max(x * y * z, CONCURRENT_GROUPS)))
-        return sum(time_us * factor for time_us, factor in zip(self.clock.read(), factors, strict=True))
+        return sum(time_us * factor for time_us, factor in zip(self.clock.read()[0], factors, strict=True))
 
     def probe(self, plan: Plan, limit_us: float, check: bool) -> Probe:
         """Runs the Plan once on poisoned outputs, timed, and compares the output if `check` is set."""
         # Some drivers finish compiling at the first dispatch, so one slow pilot proves nothing.
         if self._projected_us(plan) > limit_us and (projected_us := self._projected_us(plan)) > limit_us:
             return Probe(projected_us, None)
-        self.clock.span(self._filled(plan, "data"))
+        self.clock.span(self._filled(plan, "data")[0])
         checker = self._slots["data"].checker if check else None
         if checker is None:
-            return Probe(self.clock.read()[0], Comparison(0.0))
-        checker.record(self.clock.encoder, 0)
-        return Probe(self.clock.read()[0], checker.read(1)[0])
+            return Probe(self.clock.read()[0][0], Comparison(0.0))
+        checker.record(0)
+        (time_us,), results = self.clock.read([checker.results(1)])
+        return Probe(time_us, *comparisons(results))
 
     def verify(self, checks: Sequence[Check], slot: Slot) -> list[Comparison]:
         checker = self._slots[slot].checker
         assert checker is not None
         for number, check in enumerate(checks):
-            watch = self._watch(check, check.control, slot) if check.control else None
-            if watch is None:
-                self._gpu.record(self.clock.encoder, self._filled(check.plan, slot, check.fill))
-            checker.record(self.clock.encoder, number, watch)
-            self.clock.submit()
-        return checker.read(len(checks))
+            dispatches, buffers = self._filled(check.plan, slot, check.fill)
+            if check.control:
+                self._watch(dispatches, buffers, check.control)
+            else:
+                self.gpu.compute(dispatches)
+            checker.record(number, buffers.get(WATCH))
+            self.gpu.submit()
+        return comparisons(self.gpu.flush([checker.results(len(checks))])[1])
 
     def time(self, batches: Sequence[tuple[Plan, int, float]]) -> list[float]:
         """The time of one repeat for each (Plan, repeats, estimated time of one repeat)."""
         plans = {plan.id: plan for plan, _, _ in batches}
-        dispatches = {plan_id: self._dispatches(plan, "data") for plan_id, plan in plans.items()}
-        self._awake.wake()
+        dispatches = {plan_id: self._bind(plan, "data")[0] for plan_id, plan in plans.items()}
+        self._awake.wait()
         pending_us = 0.0
         for plan, repeats, estimate_us in batches:
             self.clock.span(dispatches[plan.id], repeats, estimate_us)
             pending_us += repeats * estimate_us
             if pending_us > SUBMIT_US:
-                self.clock.submit()
+                self.gpu.submit()
                 pending_us = 0.0
-        return self.clock.read()
+        return self.clock.read()[0]
 
-    def output(self, plan: Plan) -> PickleBuffer:
+    def output(self, plan: Plan) -> memoryview:
         """Runs the Plan on poisoned outputs and reads the whole output back."""
-        dispatches = self._filled(plan, "data")
-        self._gpu.record(self.clock.encoder, dispatches)
-        self.clock.submit()
-        buffer, _ = self._slots["data"].buffers[next(iter(plan.outputs))]
-        return PickleBuffer(self._gpu.queue.read_buffer(buffer))
+        dispatches, buffers = self._filled(plan, "data")
+        self.gpu.compute(dispatches)
+        return self.gpu.flush([buffers[next(iter(plan.outputs))].whole])[1]

@@ -1,136 +1,159 @@
-"""Buffers, pipelines and dispatches on one wgpu device. Runs in the device process."""
+"""Buffers, pipelines and steps on an engine. Commands gather here, and `flush` sends them as one batch."""
 
-import os
 import struct
-from collections.abc import Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import count
+from typing import Any, NamedTuple
 
-import wgpu
+from tuner.device.protocol import Command, Dispatch, Engine, EngineError, Region, Step
+from tuner.device.runs import POISON, Bytes
+from tuner.model.plan import Pass, padded
 
-from tuner.device.runs import POISON, Bytes, CompileError
-from tuner.device.wgpu_engine.discovery import FEATURES
-from tuner.model.adapter import Adapter
-from tuner.model.plan import Binding, Grid, Pass, padded
-
-USAGE = wgpu.BufferUsage
-_STORAGE = USAGE.STORAGE | USAGE.COPY_SRC | USAGE.COPY_DST
+# Tensors travel in messages of this size, so that one is on its way while the engine takes in the last.
+_MESSAGE_BYTES = 4 << 20
 _FILL_BYTES = 8 << 20
 
-Dispatch = tuple[Any, Any, Grid]
-"""A pipeline, its bind group and its grid."""
-Range = tuple[Any, int]
-"""A buffer, and how many of its bytes are bound."""
+
+class Buffer(NamedTuple):
+    id: int
+    size_bytes: int
+    """How many of its bytes are bound."""
+
+    @property
+    def whole(self) -> Region:
+        return self.id, 0, self.size_bytes
+
+
+class _Message(NamedTuple):
+    commands: list[Command]
+    payload: list[memoryview]
 
 
 class Gpu:
-    def __init__(self, adapter: Adapter, handle: Any) -> None:
-        features = [native for name, native in FEATURES.items() if name in adapter.features]
-        self.device = handle.request_device_sync(required_features=features)
-        self.queue = self.device.queue
-        self._compilers = ThreadPoolExecutor(os.cpu_count())
-        self._urgent_compilers = ThreadPoolExecutor(os.cpu_count())
-        self._pipelines: dict[object, Future[Any]] = {}
-        self._fills: dict[int, Any] = {}
-        self._groups: dict[object, Any] = {}
-        self._layouts: dict[object, tuple[Any, Any]] = {}
+    """`timeout_s` is how long a reply may take."""
 
-    def buffer(self, size_bytes: int) -> Range:
-        return self.device.create_buffer(size=size_bytes, usage=_STORAGE), size_bytes
+    def __init__(self, engine: Engine, timeout_s: float) -> None:
+        self._engine, self.timeout_s = engine, timeout_s
+        self._ids = count()
+        self._pipelines: dict[object, int] = {}
+        self._fills: dict[int, int] = {}
+        self._begin_batch()
 
-    def upload(self, data: Bytes) -> Range:
+    def _begin_batch(self) -> None:
+        self._messages, self._steps = [_Message([], [])], list[Step]()
+        self._count = self._payload_bytes = 0
+
+    def add(self, command: Command) -> int:
+        """Gives the place of its result."""
+        self._messages[-1].commands.append(command)
+        self._count += 1
+        return self._count - 1
+
+    def flush(self, regions: Sequence[Region] = (), timers: int = 0) -> tuple[list[Any], memoryview]:
+        """Gives each command's result, and what a `read` of these finds afterwards."""
+        self.submit()
+        if regions or timers:
+            self.add({"do": "read", "timers": timers, "regions": regions})
+        messages = self._messages
+        self._begin_batch()
+        for message in messages:
+            self._engine.send(*message)
+        replies = [self._engine.receive(self.timeout_s) for _ in messages]
+        for reply, _ in replies:
+            if "error" in reply:
+                raise EngineError(**reply["error"])
+        return [result for reply, _ in replies for result in reply["results"]], replies[-1][1]
+
+    def call(self, command: Command) -> Any:
+        place = self.add(command)
+        return self.flush()[0][place]
+
+    def buffer(self, size_bytes: int) -> Buffer:
+        made = Buffer(next(self._ids), size_bytes)
+        self.add({"do": "buffer", "id": made.id, "size": size_bytes})
+        return made
+
+    def free(self, buffers: Iterable[Buffer]) -> None:
+        self.add({"do": "free", "ids": [buffer.id for buffer in buffers]})
+
+    def write(self, buffer: Buffer, offset: int, data: Bytes) -> None:
+        """It takes effect before the steps that are not yet submitted."""
+        view = memoryview(data)
+        for start in range(0, view.nbytes, _MESSAGE_BYTES):
+            part = view[start : start + _MESSAGE_BYTES]
+            if self._payload_bytes >= _MESSAGE_BYTES:
+                self._messages.append(_Message([], []))
+                self._payload_bytes = 0
+            self.add({"do": "write", "target": (buffer.id, offset + start, part.nbytes)})
+            self._messages[-1].payload.append(part)
+            self._payload_bytes += part.nbytes
+
+    def upload(self, data: Bytes) -> Buffer:
         """A buffer that holds `data`, padded with poison."""
         view = memoryview(data)
-        target = self.buffer(padded(view.nbytes))
-        if whole := view.nbytes // 16 * 16:
-            self.queue.write_buffer(target[0], 0, view[:whole])
-        if whole < target[1]:
-            self.pad(target, bytes(view[whole:]), POISON)
-        return target
+        buffer = self.buffer(padded(view.nbytes))
+        self.write(buffer, 0, view[: view.nbytes // 16 * 16])
+        self.pad(buffer, view, POISON)
+        return buffer
 
-    def pad(self, target: Range, tail: bytes, word: int) -> None:
-        """Writes a buffer's last 16 bytes: the end of its data, and then the word."""
-        self.queue.write_buffer(target[0], target[1] - 16, tail + (struct.pack("<I", word) * 4)[len(tail) :])
+    def pad(self, buffer: Buffer, data: Bytes, word: int) -> None:
+        """Where the buffer's data ends within its last 16 bytes, writes that end, and the word after it."""
+        last = buffer.size_bytes - 16
+        if len(tail := memoryview(data)[last:]) < 16:
+            self.write(buffer, last, bytes(tail) + (struct.pack("<I", word) * 4)[len(tail) :])
 
-    def fill(self, encoder: Any, target: Range, word: int) -> None:
-        buffer, size_bytes = target
-        if not word:
-            return encoder.clear_buffer(buffer, 0, size_bytes)  # type: ignore[no-any-return]
-        if word not in self._fills:
-            self._fills[word] = self.upload(struct.pack("<I", word) * (_FILL_BYTES // 4))[0]
-        for start in range(0, size_bytes, _FILL_BYTES):
-            part_bytes = min(_FILL_BYTES, size_bytes - start)
-            encoder.copy_buffer_to_buffer(self._fills[word], 0, buffer, start, part_bytes)
-
-    def compile(self, step: Pass, *, urgent: bool = False) -> Future[Any]:
-        """Starts compiling in a thread, once for each distinct shader. `urgent` skips the queue."""
+    def compile(self, step: Pass, *, urgent: bool = False) -> int:
+        """Starts compiling, once for each distinct shader. `urgent` skips the queue."""
         key = (step.shader_id, step.zeroed is None, tuple(step.constants.items()))
         # Taken out and put back, so that the dictionary is in the order of use.
         pipeline = self._pipelines.pop(key, None)
-        if pipeline is None or (urgent and pipeline.cancel()):
-            threads = self._urgent_compilers if urgent else self._compilers
-            pipeline = threads.submit(self._pipeline, step, self._layout(step.bindings)[1])
+        if pipeline is None:
+            pipeline = next(self._ids)
+            self.add(
+                {
+                    "do": "compile",
+                    "id": pipeline,
+                    "wgsl": step.zeroed or step.wgsl,
+                    "bindings": [(binding.index, binding.access) for binding in step.bindings],
+                    "constants": dict(step.constants),
+                    "urgent": urgent,
+                }
+            )
         self._pipelines[key] = pipeline
         return pipeline
 
-    def _pipeline(self, step: Pass, layout: Any) -> Any:
-        try:
-            module = self.device.create_shader_module(code=step.zeroed or step.wgsl)
-            stage = {"module": module, "entry_point": "main", "constants": dict(step.constants)}
-            return self.device.create_compute_pipeline(layout=layout, compute=stage)
-        except (wgpu.GPUError, wgpu.GPUPipelineError) as error:
-            raise CompileError(error.message.strip()) from None
-
-    def _layout(self, bindings: Sequence[Binding]) -> tuple[Any, Any]:
-        key = tuple((binding.index, binding.access) for binding in bindings)
-        if key not in self._layouts:
-            kinds = {"read": "read-only-storage", "read_write": "storage"}
-            group = self.device.create_bind_group_layout(
-                entries=[
-                    {
-                        "binding": index,
-                        "visibility": wgpu.ShaderStage.COMPUTE,
-                        "buffer": {"type": kinds[access]},
-                    }
-                    for index, access in key
-                ]
-            )
-            self._layouts[key] = group, self.device.create_pipeline_layout(bind_group_layouts=[group])
-        return self._layouts[key]
-
-    def bind(self, step: Pass, buffers: Mapping[str, Range]) -> Dispatch:
-        ranges = [buffers[binding.buffer] for binding in step.bindings]
-        key = (step.bindings, *ranges)
-        if key not in self._groups:
-            entries = [
-                {"binding": binding.index, "resource": {"buffer": buffer, "offset": 0, "size": size_bytes}}
-                for binding, (buffer, size_bytes) in zip(step.bindings, ranges, strict=True)
-            ]
-            layout = self._layout(step.bindings)[0]
-            self._groups[key] = self.device.create_bind_group(layout=layout, entries=entries)
-        return self.compile(step, urgent=True).result(), self._groups[key], step.grid
-
-    def record(
-        self, encoder: Any, dispatches: Sequence[Dispatch], repeats: int = 1, stamps: Any = None
-    ) -> None:
-        """One compute pass that runs `dispatches` in order, `repeats` times."""
-        compute = encoder.begin_compute_pass(timestamp_writes=stamps)
-        for repeat in range(repeats):
-            for pipeline, group, grid in dispatches:
-                if repeat == 0 or len(dispatches) > 1:
-                    compute.set_pipeline(pipeline)
-                    compute.set_bind_group(0, group)
-                compute.dispatch_workgroups(*grid)
-        compute.end()
-
-    def wait(self) -> None:
-        self.queue.on_submitted_work_done_sync()
-
-    def forget_bindings(self) -> None:
-        """Bind groups keep their buffers alive."""
-        self._groups.clear()
-
     def forget_pipelines(self, keep: int) -> None:
         """Drops all but the `keep` that were used last."""
-        for key in list(self._pipelines)[:-keep]:
-            self._pipelines.pop(key).cancel()
+        self.add({"do": "free", "ids": [self._pipelines.pop(key) for key in list(self._pipelines)[:-keep]]})
+
+    def bind(self, step: Pass, buffers: Mapping[str, Buffer]) -> Dispatch:
+        used = (buffers[binding.buffer] for binding in step.bindings)
+        bound = [(buffer.id, buffer.size_bytes) for buffer in used]
+        return {"pipeline": self.compile(step, urgent=True), "buffers": bound, "grid": step.grid}
+
+    def compute(self, dispatches: Sequence[Dispatch], repeats: int = 1, timer: int | None = None) -> None:
+        self._steps.append({"do": "compute", "dispatches": dispatches, "repeats": repeats, "timer": timer})
+
+    def clear(self, target: Region) -> None:
+        self._steps.append({"do": "clear", "target": target})
+
+    def copy(self, source: Region, target: int, offset: int) -> None:
+        self._steps.append({"do": "copy", "source": source, "target": (target, offset)})
+
+    def fill(self, buffer: Buffer, word: int) -> None:
+        if not word:
+            return self.clear(buffer.whole)
+        if word not in self._fills:
+            self._fills[word] = self.upload(struct.pack("<I", word) * (_FILL_BYTES // 4)).id
+        for start in range(0, buffer.size_bytes, _FILL_BYTES):
+            self.copy((self._fills[word], 0, min(_FILL_BYTES, buffer.size_bytes - start)), buffer.id, start)
+
+    def submit(self) -> None:
+        steps, self._steps = self._steps, []
+        if steps:
+            self.add({"do": "submit", "steps": steps, "wait": False})
+
+    def submit_and_wait(self) -> int:
+        """Gives the place of a result: the microseconds until all that was submitted is complete."""
+        steps, self._steps = self._steps, []
+        return self.add({"do": "submit", "steps": steps, "wait": True})

@@ -1,54 +1,44 @@
-"""Starts the device process and carries requests to it, with a time limit."""
+"""Starts the wgpu engine in a child process, and carries messages to it with a time limit."""
 
 import contextlib
 import math
 import os
-import pickle
 import queue
 import signal
 import subprocess
 import sys
 import tempfile
 import threading
+from collections.abc import Sequence
 from pathlib import Path
-from typing import IO, Any, Literal
+from typing import IO
 
-from tuner.errors import TunerError
+from tuner.device.protocol import Command, DeviceFault, Reply, read_message, write_message
 
 _PIPE_BYTES = 1 << 20
 _LOG_TAIL_BYTES = 1500
 # On Windows, Ctrl-C interrupts neither the reading of a pipe nor a wait, and is only noticed between them.
-_WAIT_S = 0.2
-_ENDED = object()
+WAIT_S = 0.2
+_START = "import sys; sys.path[:] = sys.argv[1:]; from tuner.device.wgpu_engine.child import main; main()"
+
+_Replies = queue.SimpleQueue[tuple[Reply, memoryview] | Exception]
 
 
-class DeviceFault(TunerError):
-    """The device process died or did not answer. It is gone by the time this is raised."""
-
-    def __init__(self, status: Literal["crashed", "timeout"], message: str) -> None:
-        super().__init__(message)
-        self.status = status
-
-
-def _read(pipe: IO[bytes], replies: queue.SimpleQueue[object]) -> None:
+def _read(pipe: IO[bytes], replies: _Replies) -> None:
     try:
-        with pipe, contextlib.suppress(EOFError, pickle.UnpicklingError):
+        with pipe:
             while True:
-                replies.put(pickle.load(pipe))
+                replies.put(read_message(pipe))
     except Exception as error:
         replies.put(error)
-    replies.put(_ENDED)
 
 
 class Process:
     def __init__(self) -> None:
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         # The child must import this very package, however the parent found it.
-        start = (
-            "import sys; sys.path[:] = sys.argv[1:]; from tuner.device.wgpu_engine.child import main; main()"
-        )
         self._child = subprocess.Popen(
-            [sys.executable, "-c", start, *filter(None, sys.path), str(Path(__file__).parents[2])],
+            [sys.executable, "-c", _START, *filter(None, sys.path), str(Path(__file__).parents[2])],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,
@@ -64,26 +54,23 @@ class Process:
             with contextlib.suppress(PermissionError):
                 for pipe in (self._requests, self._child.stdout):
                     fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
-        self._replies: queue.SimpleQueue[object] = queue.SimpleQueue()
+        self._replies: _Replies = queue.SimpleQueue()
         threading.Thread(target=_read, args=(self._child.stdout, self._replies), daemon=True).start()
 
-    def send(self, name: str, *arguments: object) -> None:
+    def send(self, commands: Sequence[Command], payload: Sequence[memoryview] = ()) -> None:
         # If the child is dead, `receive` says why. Windows reports that as EINVAL, not as a broken pipe.
         with contextlib.suppress(OSError):
-            pickle.dump((name, arguments), self._requests, protocol=5)
-            self._requests.flush()
+            write_message(self._requests, commands, payload)
 
-    def receive(self, timeout_s: float) -> Any:
+    def receive(self, timeout_s: float) -> tuple[Reply, memoryview]:
         reply = self._next_reply(timeout_s)
-        if reply is _ENDED:
-            raise self._crash()
         if isinstance(reply, Exception):
-            raise reply
+            raise self._crash() if isinstance(reply, EOFError) else reply
         return reply
 
-    def _next_reply(self, timeout_s: float) -> object:
+    def _next_reply(self, timeout_s: float) -> tuple[Reply, memoryview] | Exception:
         # Counted in waits, so that the time that this process spends suspended is not held against a config.
-        waits = math.ceil(timeout_s / _WAIT_S)
+        waits = math.ceil(timeout_s / WAIT_S)
         for _ in range(waits):
             with contextlib.suppress(queue.Empty):
                 return self._replies.get(timeout=timeout_s / waits)

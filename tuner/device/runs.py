@@ -1,9 +1,8 @@
-"""What passes between the study and the device process."""
+"""What a device is asked to hold and to check, and what it finds."""
 
 import struct
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pickle import PickleBuffer
 from typing import Literal
 
 from tuner.errors import TunerError
@@ -17,13 +16,13 @@ UNCHECKED = -1.0
 WATCH, CONTROL = "the watch", "the control"
 NOTES_BYTES = 256
 CONTROL_FORM = struct.Struct("<6I")
-# In one request.
+# In one call of `verify`.
 MAX_CHECKS = 256
 # Desktop systems reset a GPU that is busy with one submit for about 2 s.
 WATCHDOG_US = 1.5e6
 
 Slot = Literal["data", "hard"]
-Bytes = PickleBuffer | bytes
+Bytes = memoryview | bytes
 
 
 @dataclass(frozen=True)
@@ -80,7 +79,7 @@ class Comparison:
     got: float = 0.0
     expected: float = 0.0
     notes: bytes = b""
-    """Of a watched run."""
+    """They mean something only after a watched run."""
 
 
 @dataclass(frozen=True)

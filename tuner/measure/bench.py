@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
 from tuner.device.device import Device
-from tuner.device.process import DeviceFault
+from tuner.device.protocol import DeviceFault
 from tuner.device.runs import WATCHDOG_US, CompileError
 from tuner.errors import TunerError
 from tuner.measure.stats import Samples, summarise

@@ -1,27 +1,29 @@
-"""The device process: pickled requests on standard input, pickled replies on standard output."""
+"""The device process: messages on standard input, replies on standard output."""
 
 import os
-import pickle
 import queue
 import signal
 import sys
 import threading
 from collections import deque
-from typing import Any
+
+from tuner.device.protocol import Command, read_message, write_message
+
+Message = tuple[list[Command], memoryview]
 
 
 class _Inbox:
     """Reads in a thread of its own, so that the parent's death ends this process even in a GPU hang."""
 
     def __init__(self) -> None:
-        self._queue: queue.SimpleQueue[Any] = queue.SimpleQueue()
-        self._taken: deque[Any] = deque()
+        self._queue: queue.SimpleQueue[Message] = queue.SimpleQueue()
+        self._taken: deque[Message] = deque()
         threading.Thread(target=self._read, daemon=True).start()
 
     def _read(self) -> None:
         try:
             while True:
-                self._queue.put(pickle.load(sys.stdin.buffer))
+                self._queue.put(read_message(sys.stdin.buffer))
         finally:
             os._exit(0)
 
@@ -32,7 +34,7 @@ class _Inbox:
             return False
         return True
 
-    def take(self) -> Any:
+    def take(self) -> Message:
         self.ready(None)
         return self._taken.pop()
 
@@ -46,38 +48,9 @@ def main() -> None:
 
     inbox = _Inbox()
 
-    import wgpu
+    from tuner.device.wgpu_engine.interpreter import Interpreter
 
-    from tuner.device.executor import Executor, list_adapters
-    from tuner.device.runs import CompileError
-    from tuner.errors import TunerError
-
-    executor = None
+    interpreter = Interpreter()
     while True:
-        if executor:
-            executor._awake.until(inbox.ready)
-        name, arguments = inbox.take()
-        reply: object
-        try:
-            if name == "list":
-                reply = list_adapters()
-            elif name == "open":
-                executor = Executor(*arguments)
-                reply = executor.adapter, executor.matches
-            else:
-                reply = getattr(executor, name)(*arguments)
-        except TunerError as error:
-            reply = error
-        except wgpu.GPUError as error:
-            # Validation errors are a Plan's fault, and a compiler's message is the way to tell of them.
-            of_plan = name == "probe" and isinstance(error, wgpu.GPUValidationError)
-            reply = (CompileError if of_plan else TunerError)(error.message.strip())
-        if executor and isinstance(reply, Exception):
-            executor.clock.reset()
-        pickle.dump(reply, replies, protocol=5)
-        replies.flush()
-        del arguments, reply
-
-
-if __name__ == "__main__":
-    main()
+        interpreter.idle_until(inbox.ready)
+        write_message(replies, *interpreter.answer(*inbox.take()))

@@ -1,32 +1,23 @@
-"""Finds adapters through wgpu and describes them in WebGPU's words. Runs in the device process."""
+"""Finds adapters through wgpu and describes them in WebGPU's words."""
 
 import platform
 import re
-from collections import Counter
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 import wgpu
 from wgpu.backends.wgpu_native.extras import set_instance_extras
 
-from tuner.model.adapter import Adapter, AdapterClass
-from tuner.model.plan import DEFAULT_LIMITS
+from tuner.device.protocol import Description
 
-# The features that Plans and timing use: WebGPU's name, and wgpu's.
-FEATURES = {"shader-f16": "shader-f16", "subgroups": "subgroup", "timestamp-query": "timestamp-query"}
+# Where wgpu's name of a feature is not WebGPU's.
+NATIVE_FEATURES = {"subgroups": "subgroup"}
 
 
-def discover(opengl: bool) -> list[tuple[Adapter, Any]]:
-    """Each adapter with its wgpu handle. OpenGL is slow to start, so it is only loaded on request."""
+def discover(opengl: bool) -> list[Any]:
+    """OpenGL is slow to start, so it is only loaded on request."""
     set_instance_extras(backends=["All" if opengl else "Primary"])
-    seen: Counter[str] = Counter()
-    found = []
-    for handle in wgpu.gpu.enumerate_adapters_sync():
-        adapter = _describe(handle)
-        found.append((replace(adapter, card=seen[adapter.kind.id]), handle))
-        seen[adapter.kind.id] += 1
-    return found
+    return list(wgpu.gpu.enumerate_adapters_sync())
 
 
 def _driver(info: Mapping[str, Any]) -> str:
@@ -37,23 +28,20 @@ def _driver(info: Mapping[str, Any]) -> str:
     return f"{info['vendor']} {info['description']}".strip()
 
 
-def _describe(handle: Any) -> Adapter:
+def describe(handle: Any) -> Description:
     info = handle.info
-    renamed = {native: name for name, native in FEATURES.items()}
+    renamed = {native: name for name, native in NATIVE_FEATURES.items()}
     limits = {re.sub(r"-(\w)", lambda m: m[1].upper(), name): value for name, value in handle.limits.items()}
-    assert DEFAULT_LIMITS.keys() <= limits.keys()
-    return Adapter(
-        kind=AdapterClass(
-            vendor_id=info["vendor_id"],
-            device_id=info["device_id"],
-            name=info["device"],
-            backend=info["backend_type"],
-            os=platform.system(),
-            software=info["adapter_type"] == "CPU",
-        ),
+    return Description(
+        vendor_id=info["vendor_id"],
+        device_id=info["device_id"],
+        name=info["device"],
+        backend=info["backend_type"],
+        os=platform.system(),
+        software=info["adapter_type"] == "CPU",
         driver=_driver(info),
-        wgpu_version=wgpu.__version__,
-        features=tuple(sorted(renamed.get(name, name) for name in handle.features)),
+        engine_version=wgpu.__version__,
+        features=sorted(renamed.get(name, name) for name in handle.features),
         limits=limits,
         info=dict(info),
         host=platform.node(),

@@ -3,7 +3,6 @@
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
-from pickle import PickleBuffer
 
 import numpy as np
 
@@ -42,9 +41,8 @@ class Answer:
         return {"absolute": float(finite.max(initial=0)), "relative": self.relative}
 
 
-def _bytes(array: Array) -> PickleBuffer:
-    # Not of a memoryview: Python 3.11 crashes when it collects such a pair in a cycle.
-    return PickleBuffer(np.ascontiguousarray(array).reshape(-1).view(np.uint8))  # type: ignore[arg-type]
+def _bytes(array: Array) -> memoryview:
+    return np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
 
 
 def contents_of(case: Case, inputs: Arrays, expectation: Expectation | None = None) -> Contents:

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from tuner.device.runs import POISON, UNCHECKED, Comparison
+from tuner.device.runs import POISON, UNCHECKED, Bytes, Comparison
 from tuner.kernel.interface import Array
 from tuner.measure.verify.answers import Answer
 
@@ -13,7 +13,7 @@ from tuner.measure.verify.answers import Answer
 _CHUNK = 1 << 17
 
 
-def check_on_host(output: bytes, dtype: str, answer: Answer) -> Comparison:
+def check_on_host(output: Bytes, dtype: str, answer: Answer) -> Comparison:
     expected = answer.expected
     assert expected is not None
     got = np.frombuffer(output, dtype, expected.size)
