@@ -14,7 +14,8 @@ POISON = 0x7FF57FF5
 UNCHECKED = -1.0
 # The two further buffers of a watched Plan. No shader's variable has such a name.
 WATCH, CONTROL = "the watch", "the control"
-NOTES_BYTES = 256
+NOTE_FORM = struct.Struct("<4I")
+NOTES_BYTES = 16 * NOTE_FORM.size
 CONTROL_FORM = struct.Struct("<6I")
 # In one call of `verify`.
 MAX_CHECKS = 256

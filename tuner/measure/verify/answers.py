@@ -1,5 +1,6 @@
 """A set of inputs with its right output, and how far from that an output may be."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -11,7 +12,15 @@ from tuner.errors import UsageError
 from tuner.kernel.interface import Array, Arrays, Tolerance
 from tuner.kernel.loading import LoadedKernel, blamed
 from tuner.measure.verify.inputs import Recipe
-from tuner.measure.verify.tolerance import Derived, count_terms, derive, in_f32, is_coarse, is_whole, typical
+from tuner.measure.verify.tolerance import (
+    Derived,
+    count_terms,
+    derive,
+    has_few_values,
+    in_f32,
+    is_whole,
+    typical,
+)
 from tuner.model.case import Case
 from tuner.model.plan import padded
 
@@ -82,7 +91,7 @@ class Question:
 
     @cached_property
     def coarse(self) -> set[str]:
-        return {name for name, x in self.wide.items() if is_coarse(x)}
+        return {name for name, x in self.wide.items() if name in self.whole or has_few_values(x)}
 
     @cached_property
     def derived(self) -> Derived:
@@ -122,28 +131,34 @@ class Question:
             in_range = np.abs(expected) < float(np.finfo(self._case.dtype).max)
             if not in_range.any() or not (recipe.ordinary or self._works_in_f32(surely=recipe.extreme)):
                 return None
-            exact = recipe.rounding == "none" and is_whole(expected) and np.abs(expected).max() < _EXACT_BELOW
-            rounding = "any" if recipe.rounding == "none" and not exact else recipe.rounding
             varied = tuple(name for name, x in self.inputs.items() if x is not data.inputs[name])
-            # Large values are whole numbers by chance, and are rounded like any other.
-            by_chance = set(varied) - self._kernel.domain.keys() if recipe.magnitude else set()
-            derived = self._derive(
-                terms=data.terms,
-                rounding=rounding,
-                coarse=self.coarse & data.coarse - by_chance if data.coarse else (),
-                built_ins=rounding == "random",
-            )
-            absolute = np.minimum(derived.absolute, 0.5) if exact else derived.absolute
-            if recipe.rounding == "any":
-                # WGSL's built-ins have absolute errors too: tanh(1e-9) may well be 0.
-                absolute += data.derived.floor
+            absolute, unstable = self._derived_for(recipe, data, varied)
             stated, relative = self._stated() or (np.zeros(1), 0.0)
             stretch = max(1.0, typical(expected) / (typical(data.expected) or np.inf))
             absolute += np.nan_to_num(stated) * (stretch if stated.size == 1 else 1)
-            checked = in_range & ~derived.unstable
-        if not checked.any() or (in_range & derived.unstable).mean() > _MOST_UNSTABLE:
+            checked = in_range & ~unstable
+        if not checked.any() or (in_range & unstable).mean() > _MOST_UNSTABLE:
             return None
         return self._answer(recipe.name, absolute, relative, checked=checked, stretch=stretch, varied=varied)
+
+    def _derived_for(self, recipe: Recipe, data: "Question", varied: Sequence[str]) -> tuple[Array, Array]:
+        """Each element's bound on a recipe's inputs, and whether it moves too much to have one."""
+        expected = self.expected.reshape(-1)
+        exact = recipe.rounding == "none" and is_whole(expected) and np.abs(expected).max() < _EXACT_BELOW
+        rounding = "any" if recipe.rounding == "none" and not exact else recipe.rounding
+        # Large values are whole numbers by chance, and are rounded like any other.
+        by_chance = set(varied) - self._kernel.domain.keys() if recipe.magnitude else set()
+        derived = self._derive(
+            terms=data.terms,
+            rounding=rounding,
+            coarse=self.coarse & data.coarse - by_chance if data.coarse else (),
+            built_ins=rounding == "random",
+        )
+        absolute = np.minimum(derived.absolute, 0.5) if exact else derived.absolute
+        if recipe.rounding == "any":
+            # WGSL's built-ins have absolute errors too: tanh(1e-9) may well be 0.
+            absolute += data.derived.floor
+        return absolute, derived.unstable
 
     def _works_in_f32(self, *, surely: bool) -> bool:
         """Whether f32 has the range for each step. Of a reference that computes in f64, that is unknown."""

@@ -10,6 +10,7 @@ from typing import Literal
 
 from lark import Token
 
+from tuner.device.runs import NOTE_FORM, NOTES_BYTES
 from tuner.wgsl import layout
 from tuner.wgsl.layout import Type
 from tuner.wgsl.module import Module
@@ -18,7 +19,7 @@ from tuner.wgsl.syntax import Declaration, Item, Node, WgslError, kind_of, liste
 Verb = Literal["load", "store", "uniform_load"]
 # What a watched run reports on, by number. Each variable's loads have a note of their own after these.
 BAD_STORE, UNEVEN_BARRIERS, RACE, BAD_LOCAL_LOAD = range(4)
-NOTES = 16
+NOTES = NOTES_BYTES // NOTE_FORM.size
 # In the path to a pointer's target, or to what `+=` updates.
 MAX_INDICES = 8
 _SHARED_SPACES = ("storage", "workgroup")

@@ -74,9 +74,9 @@ def is_whole(x: Array) -> bool:
     return all(np.array_equal(part, np.rint(part)) for part in (x.reshape(-1)[:64], x))
 
 
-def is_coarse(x: Array) -> bool:
+def has_few_values(x: Array) -> bool:
     sample = x.reshape(-1)[_sample(x.size)]
-    return is_whole(x) or np.unique(sample).size <= min(_FEW_VALUES, sample.size // 4)
+    return np.unique(sample).size <= min(_FEW_VALUES, sample.size // 4)
 
 
 def count_terms(reference: Reference, inputs: Arrays, expected: Array) -> int:

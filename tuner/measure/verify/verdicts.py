@@ -17,27 +17,25 @@ def verdict_of(comparison: Comparison, answer: Answer, depth: Depth, cause: str 
     """A `cause` makes it wrong even where the output is right, since that was luck."""
     if not (comparison.bad_count or cause):
         return Verdict("ok", depth, comparison.max_abs_error, answer.tolerance)
-    detail: dict[str, object] = {"message": f"on {answer.name}, {cause}", "inputs": answer.name}
+    detail: dict[str, object] = {"inputs": answer.name}
+    findings = [cause] if cause else []
     if comparison.bad_count:
-        off = (
+        findings.append(
             f"{comparison.bad_count:,} elements are off; the first, at index {comparison.first_bad_index}, "
             f"is {comparison.got:.8g} and should be {comparison.expected:.8g}"
+            + ("" if cause else _hint(comparison, answer))
         )
         # JSON has no NaN or infinity.
         got, expected = (x if math.isfinite(x) else str(x) for x in (comparison.got, comparison.expected))
         detail |= {
-            "message": f"on {answer.name}, "
-            + (f"{cause}; {off}" if cause else off + _hint(comparison, answer)),
             "bad_count": comparison.bad_count,
             "first_bad_index": comparison.first_bad_index,
             "got": got,
             "expected": expected,
         }
-    if answer.varied:
-        ranges = ", ".join(f'"{name}": (LOWEST, HIGHEST)' for name in answer.varied)
-        detail["message"] = (
-            f"{detail['message']}. If the kernel is not meant for such values, state domain={{{ranges}}}"
-        )
+    ranges = ", ".join(f'"{name}": (LOWEST, HIGHEST)' for name in answer.varied)
+    advice = ranges and f". If the kernel is not meant for such values, state domain={{{ranges}}}"
+    detail = {"message": f"on {answer.name}, {'; '.join(findings)}{advice}", **detail}
     return Verdict("wrong", depth, min(comparison.max_abs_error, 1e308), answer.tolerance, detail)
 
 

@@ -33,7 +33,6 @@ class Subject:
     time_us: float
     """Roughly."""
     failure: Verdict | None = None
-    watched: Watched | None = None
 
 
 class Verifier:
@@ -101,15 +100,14 @@ class Verifier:
             except (WgslError, RecursionError) as error:
                 return _cannot_watch(subject, error)
             self._device.compile([watched.plan])
-        subject.watched = self._watched[subject.plan.id]
 
     def _watch(
         self, subjects: Sequence[Subject], answer: Answer, slot: Slot, depth: Depth, salt: int
     ) -> None:
         """What it finds is the cause of any failure so far, and takes its place."""
-        watched = {subject: subject.watched for subject in subjects if subject.watched}
+        watched = {one: self._watched[one.plan.id] for one in subjects if one.plan.id in self._watched}
         try:
-            results = self._run([(one, _watching(one, Control(salt=salt))) for one in watched], slot)
+            results = self._run([(one, self._watching(one, Control(salt=salt))) for one in watched], slot)
         except CompileError as error:
             if len(watched) == 1:
                 return _cannot_watch(next(iter(watched)), error)
@@ -132,7 +130,7 @@ class Verifier:
         """A load out of bounds that changes the result, and a wrong result that it gives."""
 
         def wrong_with(spoiled: int) -> Iterator[Comparison]:
-            runs = [(subject, _watching(subject, Control(spoiled, junk))) for junk in FILLS]
+            runs = [(subject, self._watching(subject, Control(spoiled, junk))) for junk in FILLS]
             results = [*self._run(runs, slot), clamped]
             # A Plan that is just as wrong whatever these loads give has another fault.
             outcomes = {(one.bad_count, one.max_abs_error) for one in results}
@@ -151,11 +149,9 @@ class Verifier:
             found += self._device.verify([check for _, check in part], slot, 10 * work_us / 1e6)
         return found
 
-
-def _watching(subject: Subject, control: Control) -> Check:
-    assert subject.watched is not None
-    slices = math.ceil(WATCH_FACTOR * subject.time_us / SLICE_US)
-    return Check(subject.watched.plan, control=replace(control, slices=slices))
+    def _watching(self, subject: Subject, control: Control) -> Check:
+        slices = math.ceil(WATCH_FACTOR * subject.time_us / SLICE_US)
+        return Check(self._watched[subject.plan.id].plan, control=replace(control, slices=slices))
 
 
 def _alive(subjects: Sequence[Subject]) -> list[Subject]:
@@ -163,6 +159,5 @@ def _alive(subjects: Sequence[Subject]) -> list[Subject]:
 
 
 def _cannot_watch(subject: Subject, error: Exception) -> None:
-    subject.watched = None
     message = f"the shader compiles, but cannot be checked for bounds and races: {error}"
     subject.failure = subject.failure or Verdict("compile_error", "hard", detail={"message": message})

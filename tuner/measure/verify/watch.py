@@ -4,12 +4,11 @@ A driver picks one of the outcomes that WGSL allows for these, and the output ma
 """
 
 import math
-import struct
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 
-from tuner.device.runs import CONTROL, CONTROL_FORM, NOTES_BYTES, WATCH
+from tuner.device.runs import CONTROL, CONTROL_FORM, NOTE_FORM, NOTES_BYTES, WATCH
 from tuner.kernel.render import Templates
 from tuner.measure.verify.rewrite import (
     BAD_LOCAL_LOAD,
@@ -80,7 +79,7 @@ class Watched:
         """Loads come last."""
         return [
             self._finding(note, number - 1, *rest)
-            for note, (number, *rest) in enumerate(struct.iter_unpack("<4I", notes))
+            for note, (number, *rest) in enumerate(NOTE_FORM.iter_unpack(notes))
             if number
         ]
 
