@@ -97,7 +97,7 @@ def backend(gpu: Gpu, clock: Clock, space: Space) -> type:
 
         def run_kernel(self, dispatches: Any, *rest: object) -> None:
             clock.span(dispatches, repeats_for(self.last_us))
-            (self.last_us,), _ = clock.read()
+            (self.last_us,) = clock.read().times_us
 
         def memcpy_htod(self, target: Any, array: Any) -> None:
             gpu.write(target, 0, array.reshape(-1).view(np.uint8).data)

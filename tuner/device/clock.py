@@ -3,6 +3,7 @@
 import math
 import struct
 from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 from tuner.device.gpu import Gpu
 from tuner.device.protocol import Dispatch, Region
@@ -16,8 +17,13 @@ HOST_MAX_REPEATS = 8192
 _CHECK_REPEATS = (1, 1, 2, 2, 4, 8, 16, 32, 64, 128, 128, 128)
 _CHECK_VOTES = 2
 
-Reading = tuple[list[float], memoryview]
-"""The microseconds of one repeat in each span, and the bytes that were read along with them."""
+
+class Reading(NamedTuple):
+    times_us: list[float]
+    """Of one repeat in each span."""
+    results: list[Any]
+    data: memoryview
+    """The regions that were read in the same batch."""
 
 
 class HostClock:
@@ -34,7 +40,7 @@ class HostClock:
     def read(self, regions: Sequence[Region] = ()) -> Reading:
         spans, self._spans = self._spans, []
         results, data = self._gpu.flush(regions)
-        return [results[place] / repeats for place, repeats in spans], data
+        return Reading([results[place] / repeats for place, repeats in spans], results, data)
 
 
 class GpuClock:
@@ -56,9 +62,8 @@ class GpuClock:
             self.span(dispatches, repeats)
             self.span(dispatches, repeats)
             place = self._gpu.submit_and_wait()
-            host_us = self._gpu.flush()[0][place]
-            spans_us, _ = self.read()
-            share = repeats * sum(spans_us) / host_us
+            spans_us, results, _ = self.read()
+            share = repeats * sum(spans_us) / results[place]
             if min(spans_us) <= 0 or share > 1.1:
                 impossible += 1
             elif share > 0.5:
@@ -76,22 +81,23 @@ class GpuClock:
         repeats, self._repeats = self._repeats, []
         if self._resolves_early:
             self._gpu.submit_and_wait()
-        ticks, data = self._resolve(len(repeats), regions)
+        results, data = self._gpu.flush(regions, len(repeats))
+        stamps = struct.Struct(f"<{2 * len(repeats)}Q")
+        ticks = self._fresh(stamps.unpack_from(data))
         if not all(ticks):
             # By now the passes are complete.
-            ticks, _ = self._resolve(len(repeats), ())
+            ticks = self._fresh(stamps.unpack(self._gpu.flush((), len(repeats))[1]))
         self._last_ticks |= {query: tick for query, tick in enumerate(ticks) if tick}
-        return [
+        times_us = [
             (end - begin) * self._tick_us / count if begin and end else 0.0
             for begin, end, count in zip(ticks[::2], ticks[1::2], repeats, strict=True)
-        ], data
+        ]
+        return Reading(times_us, results, data[stamps.size :])
 
-    def _resolve(self, timers: int, regions: Sequence[Region]) -> tuple[list[int], memoryview]:
-        """The stamps have zero for each that is missing or left from an earlier pass."""
-        form, (_, data) = struct.Struct(f"<{2 * timers}Q"), self._gpu.flush(regions, timers)
-        ticks = enumerate(form.unpack_from(data))
-        fresh = [0 if tick in (_METAL_ERROR, self._last_ticks.get(query)) else tick for query, tick in ticks]
-        return fresh, data[form.size :]
+    def _fresh(self, ticks: Sequence[int]) -> list[int]:
+        """With zero for each stamp that is missing or left from an earlier pass."""
+        last = self._last_ticks
+        return [0 if tick in (_METAL_ERROR, last.get(query)) else tick for query, tick in enumerate(ticks)]
 
 
 Clock = GpuClock | HostClock

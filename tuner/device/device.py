@@ -1,33 +1,34 @@
 """The study's handle on a GPU. It outlives the engine, which it restarts after a fault."""
 
+from __future__ import annotations
+
 import math
 import threading
 from collections.abc import Callable, Collection, Iterator, Sequence
-from concurrent.futures import Future, wait
 from contextlib import closing, contextmanager, suppress
 from typing import TYPE_CHECKING, Self, TypeVar
 
-from tuner.device.adapters import adapters_of
-from tuner.device.executor import Executor
-from tuner.device.gpu import Gpu
-from tuner.device.process import WAIT_S, Process
-from tuner.device.protocol import DeviceFault, Engine, EngineError
+from tuner.device.process import Process
+from tuner.device.protocol import START_TIMEOUT_S, DeviceFault, Engine, EngineError
 from tuner.device.runs import Check, Comparison, CompileError, Contents, Probe, Slot
 from tuner.errors import TunerError, UsageError
 from tuner.model.adapter import Adapter
 from tuner.model.plan import Plan
 
 if TYPE_CHECKING:
+    from tuner.device.executor import Executor
     from tuner.device.locks import CardLock
 
 T = TypeVar("T")
 DEFAULT_TIMEOUT_S = 60.0
-_START_TIMEOUT_S = 120.0
 
 
 def list_adapters() -> list[Adapter]:
     with closing(Process()) as process:
-        return adapters_of(Gpu(process, _START_TIMEOUT_S), opengl=True)
+        from tuner.device.adapters import adapters_of
+        from tuner.device.gpu import Gpu
+
+        return adapters_of(Gpu(process, START_TIMEOUT_S), opengl=True)
 
 
 class Device:
@@ -57,17 +58,11 @@ class Device:
         self._start()
 
     def _start(self) -> None:
-        self._engine, self._opening = self._new_engine(), Future[Executor]()
+        self._engine = self._new_engine()
+        # Only now, to overlap the engine's start.
+        from tuner.device.opening import Opening
 
-        def open_adapter(gpu: Gpu, opening: Future[Executor]) -> None:
-            try:
-                opening.set_result(Executor(gpu, self._text, self._card, self._without))
-            except Exception as error:
-                opening.set_exception(error)
-
-        # A daemon, which a pool's threads are not, so that the process can end while a driver starts.
-        gpu = Gpu(self._engine, _START_TIMEOUT_S)
-        threading.Thread(target=open_adapter, args=(gpu, self._opening), daemon=True).start()
+        self._opening = Opening(self._engine, self._text, self._card, self._without)
 
     def _ready(self) -> Executor:
         if self._executor:
@@ -75,8 +70,6 @@ class Device:
         if self._engine is None:
             self._start()
         try:
-            while not wait([self._opening], WAIT_S).done:
-                pass
             executor = self._opening.result()
             self._adopt(executor.adapter)
             executor.keep_awake(self._turn is not None)
@@ -178,7 +171,7 @@ class Device:
     def _tell(self, request: Callable[[Executor], None]) -> None:
         """A request whose effect a restart brings back, so that it survives the engine's death."""
         try:
-            self._call(request, _START_TIMEOUT_S)
+            self._call(request, START_TIMEOUT_S)
         except DeviceFault:
             self._ready()
 

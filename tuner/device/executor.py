@@ -139,7 +139,9 @@ class Executor:
             )
             self.clock.span([{**dispatch, "grid": (x, y, z)}])
             factors.append(max(1, math.prod(grid) / max(x * y * z, CONCURRENT_GROUPS)))
-        return sum(time_us * factor for time_us, factor in zip(self.clock.read()[0], factors, strict=True))
+        return sum(
+            time_us * factor for time_us, factor in zip(self.clock.read().times_us, factors, strict=True)
+        )
 
     def probe(self, plan: Plan, limit_us: float, check: bool) -> Probe:
         """Runs the Plan once on poisoned outputs, timed, and compares the output if `check` is set."""
@@ -149,9 +151,9 @@ class Executor:
         self.clock.span(self._filled(plan, "data")[0])
         checker = self._slots["data"].checker if check else None
         if checker is None:
-            return Probe(self.clock.read()[0][0], Comparison(0.0))
+            return Probe(self.clock.read().times_us[0], Comparison(0.0))
         checker.record(0)
-        (time_us,), results = self.clock.read([checker.results(1)])
+        (time_us,), _, results = self.clock.read([checker.results(1)])
         return Probe(time_us, *comparisons(results))
 
     def verify(self, checks: Sequence[Check], slot: Slot) -> list[Comparison]:
@@ -179,7 +181,7 @@ class Executor:
             if pending_us > SUBMIT_US:
                 self.gpu.submit()
                 pending_us = 0.0
-        return self.clock.read()[0]
+        return self.clock.read().times_us
 
     def output(self, plan: Plan) -> memoryview:
         """Runs the Plan on poisoned outputs and reads the whole output back."""

@@ -16,6 +16,8 @@ from tuner.errors import TunerError
 MAX_TIMED_PASSES = 2048
 # The optional features that Plans and timing use.
 FEATURES = ("shader-f16", "subgroups", "timestamp-query")
+# For a driver to start, or to take in a case's tensors.
+START_TIMEOUT_S = 120.0
 _SIZES = struct.Struct("<IQ")
 
 Region = tuple[int, int, int]

@@ -30,8 +30,8 @@ _ANY_USE = _USAGE.STORAGE | _USAGE.UNIFORM | _USAGE.COPY_SRC | _USAGE.COPY_DST
 _TIMER_BYTES = 16
 # Reads up to this size share one mappable buffer.
 _STAGING_BYTES = 1 << 17
-# How long to listen for a message while the idle dispatch runs. Windows would round that up to 15.6 ms and
-# leave the card idle, so there the only wait is for the dispatch itself.
+# How long to listen for a message before each round of idle work. Windows would round that up to 15.6 ms
+# and leave the card idle, so there the only wait is for the work itself.
 _LISTEN_S = 0.0 if platform.system() == "Windows" else 0.0004
 
 _Bound = tuple[Any, Any, Sequence[int]]
@@ -180,13 +180,11 @@ class Interpreter:
     def idle_until(self, done: Callable[[float], bool]) -> None:
         """Runs the idle dispatches until `done`, which may block for the seconds that it is given."""
         end = time.monotonic() + self._idle_limit_s
-        while self._idle and time.monotonic() < end and not done(0):
+        while self._idle and time.monotonic() < end and not done(_LISTEN_S):
             _compute(encoder := self._device.create_command_encoder(), self._idle)
             commands = encoder.finish()
             self._queue.on_submitted_work_done_sync()
             self._queue.submit([commands])
-            if done(_LISTEN_S):
-                return
 
 
 def _described(error: Any) -> Error:
