@@ -155,7 +155,7 @@ def test_a_spec_without_its_kernel_names_the_folder(cli):
     assert f"--kernel {folder}" in cli("study", "--all", "--spec", folder, status=1).stderr
 
 
-@pytest.mark.skipif(not SHARED.is_dir(), reason="the published specs are not beside the checkout")
+@pytest.mark.skipif(not (SHARED / "upstream").is_dir(), reason="../shared is absent")
 def test_published_specs_are_supported_or_say_why_not(cli):
     core = json.loads(cli("cases", "--spec", SHARED / "core-specs", "--json").stdout)
     assert [row["supported"] for row in core] == [True] * 35
