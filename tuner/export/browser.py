@@ -2,7 +2,7 @@
 
 import re
 
-from tuner.export.manifest import BrowserPlan, Step
+from tuner.export.manifest import Binding, BrowserPlan, Step
 from tuner.model.ids import content_id
 from tuner.model.plan import Plan
 
@@ -22,7 +22,8 @@ def for_browsers(plan: Plan) -> tuple[BrowserPlan, dict[str, str]]:
         wgsl = directive + step.wgsl
         path = f"shaders/{content_id(wgsl)}.wgsl"
         shaders[path] = wgsl
-        steps.append(Step(shader=path, bindings=step.bindings, grid=step.grid, constants=step.constants))
+        bindings = [Binding(**binding.to_json()) for binding in step.bindings]
+        steps.append(Step(shader=path, bindings=bindings, grid=step.grid, constants=step.constants))
     code = "\n".join(shaders.values())
     used = {name for name, use in _LANGUAGE_FEATURES.items() if use.search(code)}
     required = re.findall(r"\w+", " ".join(_REQUIRES.findall(code)))

@@ -18,6 +18,7 @@ from tuner.kernel.loading import LoadedKernel
 from tuner.kernel.space import Space
 from tuner.model.adapter import AdapterClass, Profile
 from tuner.model.case import Case, Entry
+from tuner.model.forms import Form
 from tuner.model.ids import canonical_json, content_id
 from tuner.model.pci import names_in
 from tuner.model.plan import Plan
@@ -28,6 +29,7 @@ from tuner.store.winners import Standing
 from tuner.version import VERSION
 
 PACKAGE_FILES = (manifest.SCHEMA_FILE, "tuner.d.ts", "tuner.js")
+_TARGET = Form("vendor", "architecture")
 
 
 @dataclass
@@ -68,7 +70,7 @@ def bundle_files(
     if adapter and wanted and not targets:
         notify(str(snapshot.nothing_matches(f"adapter matches {adapter!r}, so every Plan is a guess")))
         if (named := Target(*names_in(adapter))).vendor:
-            targets[content_id(vars(named))] = named
+            targets[target_id(named)] = named
 
     winning = query.plans({row.winner.plan_id for one in wanted.values() for row in one.winners})
     gatherer = _Gatherer(query, catalog, targets, limits, notify, winning)
@@ -205,10 +207,15 @@ def _measured(result: Result) -> Choice:
     )
 
 
+def target_id(target: Target) -> str:
+    """The manifest's key for an adapter that was never tuned."""
+    return content_id(_TARGET.write(target))
+
+
 def _adapter(target: AdapterClass | Target) -> manifest.Adapter:
     if isinstance(target, Target):
         name = f"{target.vendor} {target.architecture}".strip()
-        return manifest.Adapter(name=name, software=False, **vars(target))
+        return manifest.Adapter(name=name, software=False, **_TARGET.write(target))
     return manifest.Adapter(**{name: getattr(target, name) for name in manifest.Adapter.model_fields})
 
 

@@ -9,7 +9,7 @@ from pydantic.json_schema import GenerateJsonSchema
 
 from tuner.model.adapter import Profile
 from tuner.model.case import Config, Shape, Value
-from tuner.model.plan import Binding, Grid
+from tuner.model.plan import Grid
 from tuner.model.results import Source
 
 SCHEMA_FILE = "manifest.schema.json"
@@ -33,6 +33,12 @@ class Adapter(_Model):
     backend: str | None = None
     """Null for an adapter that was asked for but never tuned."""
     os: str | None = None
+
+
+class Binding(_Model):
+    index: int
+    buffer: str
+    access: Literal["read", "read_write"]
 
 
 class Step(_Model):

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from tuner import paths
 from tuner.model.case import Config
+from tuner.model.forms import Form
 from tuner.model.ids import content_id
 
 if TYPE_CHECKING:
@@ -28,6 +29,10 @@ _BUILT_IN = "built-in:"
 _ALWAYS_HASHED_BYTES = 1 << 20
 Reads = Mapping[str, str]
 """Each file's `digest`, by its path from the kernel's folder."""
+_FORM = Form(
+    *("op", "location", "files", "shared", "python", "shaders", "tunables", "checks"),
+    *("loaded", "read", "used", "with_used"),
+)
 
 
 @dataclass(frozen=True)
@@ -75,8 +80,11 @@ class Fingerprint:
         return content_id([self.loaded_check_id, _anywhere(self.read)]) if self.read else self.loaded_check_id
 
     def to_json(self) -> dict[str, Any]:
-        names = ("op", "location", "files", "shared", "python", "shaders", "tunables", "checks")
-        return {name: getattr(self, name) for name in (*names, "loaded", "read", "used", "with_used")}
+        return _FORM.write(self)
+
+    @classmethod
+    def from_json(cls, content: Mapping[str, Any]) -> Fingerprint:
+        return cls(**_FORM.read(content))
 
     def now(self, files: Files, digest_of: Callable[[Path], str]) -> Fingerprint | None:
         """This one with the tunables that `files` have, or None if anything else in it has changed."""

@@ -6,12 +6,16 @@ from functools import cached_property
 from typing import Literal, Self
 
 from tuner.errors import TunerError
+from tuner.model.forms import Form
 from tuner.model.ids import content_id
 from tuner.model.pci import chrome_names
 from tuner.model.plan import COMPUTE_LIMITS, Capabilities
 
 Profile = Literal["portable", "adapter"]
 OPENGL = "OpenGL"
+CLASS_ROW = Form("vendor_id", "device_id", "name", "backend", "os", "software", "id")
+_CLASS_NAMES = Form("vendor", "architecture")
+_LISTED = Form("driver", "features", "limits", "card")
 
 
 @dataclass(frozen=True)
@@ -93,12 +97,7 @@ class Adapter:
         return replace(self, features=tuple(name for name in self.features if name not in features))
 
     def to_json(self) -> dict[str, object]:
-        names = {"vendor": self.kind.vendor, "architecture": self.kind.architecture}
-        return (
-            vars(self.kind)
-            | names
-            | {key: getattr(self, key) for key in ("driver", "features", "limits", "card")}
-        )
+        return CLASS_ROW.write(self.kind) | _CLASS_NAMES.write(self.kind) | _LISTED.write(self)
 
     def capabilities(self, profile: Profile) -> Capabilities:
         return capabilities_of(self.features, self.limits, profile)

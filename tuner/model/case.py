@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, Self
 
+from tuner.model.forms import Form
 from tuner.model.ids import content_id
 
 Shape = tuple[int, ...]
@@ -16,6 +17,11 @@ Knobs = Mapping[str, Sequence[Value]]
 
 # The dtypes that kernels compute in, and the size of an element.
 FLOAT_BYTES = {"float32": 4, "float16": 2}
+
+_TENSOR = Form("shape", "dtype", "data")
+_CASE = Form("op", "inputs", "outputs", "attrs")
+_METRIC = Form("type", "name", "amount")
+_SIDES = ("inputs", "outputs")
 
 
 def config_text(config: Config) -> str:
@@ -44,6 +50,13 @@ class Tensor:
 
     def __str__(self) -> str:
         return f"{self.dtype}{list(self.shape)}"
+
+    def to_json(self) -> dict[str, Any]:
+        return _TENSOR.write(self)
+
+    @classmethod
+    def from_json(cls, content: Mapping[str, Any]) -> Self:
+        return cls(**_TENSOR.read(content, shape=tuple(content["shape"])))
 
 
 @dataclass(frozen=True)
@@ -86,25 +99,13 @@ class Case:
         return sum(tensor.size_bytes for tensor in self.tensors.values())
 
     def to_json(self) -> dict[str, Any]:
-        def side(tensors: Mapping[str, Tensor]) -> dict[str, Any]:
-            return {
-                name: {"shape": list(tensor.shape), "dtype": tensor.dtype, "data": dict(tensor.data)}
-                for name, tensor in tensors.items()
-            }
-
-        return {
-            "op": self.op,
-            "inputs": side(self.inputs),
-            "outputs": side(self.outputs),
-            "attrs": dict(self.attrs),
-        }
+        sides = {side: {name: t.to_json() for name, t in getattr(self, side).items()} for side in _SIDES}
+        return _CASE.write(self) | sides
 
     @classmethod
     def from_json(cls, content: Mapping[str, Any]) -> Self:
-        def side(tensors: Mapping[str, Any]) -> dict[str, Tensor]:
-            return {name: Tensor(tuple(t["shape"]), t["dtype"], t["data"]) for name, t in tensors.items()}
-
-        return cls(content["op"], side(content["inputs"]), side(content["outputs"]), content["attrs"])
+        sides = {side: {name: Tensor.from_json(t) for name, t in content[side].items()} for side in _SIDES}
+        return cls(**_CASE.read(content, **sides))
 
 
 @dataclass(frozen=True)
@@ -121,6 +122,13 @@ class Metric:
 
     def rate(self, time_us: float) -> float:
         return self.amount / time_us / 1e3
+
+    def to_json(self) -> dict[str, Any]:
+        return _METRIC.write(self)
+
+    @classmethod
+    def from_json(cls, content: Mapping[str, Any]) -> Self:
+        return cls(**_METRIC.read(content))
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any, Literal, Self
 
 from tuner.model.case import Case
+from tuner.model.forms import Form
 from tuner.model.ids import content_id
 from tuner.model.strides import ceil_div
 
@@ -24,6 +25,10 @@ COMPUTE_LIMITS: Limits = {
 }
 SIZE_LIMITS: Limits = {"maxStorageBufferBindingSize": 128 << 20, "maxBufferSize": 256 << 20}
 DEFAULT_LIMITS: Limits = {**COMPUTE_LIMITS, **SIZE_LIMITS}
+
+_BINDING = Form("index", "buffer", "access")
+_PASS = Form("bindings", "grid", "constants")
+_PLAN = Form("inputs", "outputs", "scratch", "passes", "features", "limits")
 
 
 def padded(size_bytes: int) -> int:
@@ -62,6 +67,13 @@ class Binding:
     buffer: str
     access: Literal["read", "read_write"]
 
+    def to_json(self) -> dict[str, Any]:
+        return _BINDING.write(self)
+
+    @classmethod
+    def from_json(cls, content: Mapping[str, Any]) -> Self:
+        return cls(**_BINDING.read(content))
+
 
 @dataclass(frozen=True)
 class Pass:
@@ -79,6 +91,17 @@ class Pass:
     @cached_property
     def shader_id(self) -> str:
         return content_id(self.wgsl)
+
+    def to_json(self) -> dict[str, Any]:
+        """Without `features` and `limits`, which its Plan sums up."""
+        bindings = [binding.to_json() for binding in self.bindings]
+        return {"shader": self.shader_id, **_PASS.write(self), "bindings": bindings}
+
+    @classmethod
+    def from_json(cls, content: Mapping[str, Any], shaders: Mapping[str, str]) -> Self:
+        bindings = tuple(map(Binding.from_json, content["bindings"]))
+        fields = _PASS.read(content, bindings=bindings, grid=tuple(content["grid"]))
+        return cls(shaders[fields.pop("shader")], **fields)
 
 
 @dataclass(frozen=True)
@@ -126,33 +149,9 @@ class Plan:
 
     def to_json(self) -> dict[str, Any]:
         """The Plan with each shader replaced by its id in `shaders`."""
-        return {
-            "inputs": dict(self.inputs),
-            "outputs": dict(self.outputs),
-            "scratch": dict(self.scratch),
-            "passes": [
-                {
-                    "shader": step.shader_id,
-                    "bindings": [vars(binding) for binding in step.bindings],
-                    "grid": list(step.grid),
-                    "constants": dict(step.constants),
-                }
-                for step in self.passes
-            ],
-            "features": list(self.features),
-            "limits": dict(self.limits),
-        }
+        return _PLAN.write(self) | {"passes": [step.to_json() for step in self.passes]}
 
     @classmethod
     def from_json(cls, content: Mapping[str, Any], shaders: Mapping[str, str]) -> Self:
-        passes = tuple(
-            Pass(
-                shaders[step["shader"]],
-                tuple(Binding(**binding) for binding in step["bindings"]),
-                tuple(step["grid"]),
-                step["constants"],
-            )
-            for step in content["passes"]
-        )
-        sizes = content["inputs"], content["outputs"], content["scratch"]
-        return cls(*sizes, passes, tuple(content["features"]), content["limits"])
+        passes = tuple(Pass.from_json(step, shaders) for step in content["passes"])
+        return cls(**_PLAN.read(content, passes=passes, features=tuple(content["features"])))

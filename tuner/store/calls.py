@@ -169,7 +169,7 @@ def refresh(connection: Connection, call: Call, machines: Machines) -> bool:
     evidence = read_evidence(connection, call, machines)
     failures = [
         {
-            **call._asdict(),
+            **{name: getattr(call, name) for name in ("op", "signature", "class_id")},
             **{name: getattr(found, name) for name in ("id", "case_id", "trial_id", "plan_id")},
             "config": canonical_json(found.config),
             "status": found.verdict.status,

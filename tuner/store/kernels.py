@@ -28,7 +28,7 @@ def still_read(connection: Connection, fingerprint: Fingerprint, folder: Path) -
         select(db.sources.c.content).filter_by(loaded_check_id=fingerprint.loaded_check_id)
     )
     today = dict(fingerprint.read)
-    earlier = [Fingerprint(**content) for content in rows if content["read"]]
+    earlier = [Fingerprint.from_json(content) for content in rows if content["read"]]
     for path in {path for one in earlier for path in one.read} - today.keys():
         today[path] = digest(folder / path)
     return [one for one in earlier if one.op == fingerprint.op and one.read.items() <= today.items()]
@@ -71,7 +71,7 @@ class Kernels:
             files = self._files(self._given().get(op, winner.kernel_location))
             content = self._database.read(lambda c: c.scalar(_SOURCE, {"id": winner.source_id}))
             if files and content:
-                then = Fingerprint(**content)
+                then = Fingerprint.from_json(content)
                 versions[key] = then, then.now(files, self._digest)
             elif files and files.id != winner.kernel_files:
                 # Release 0.1.0 stored no sources.

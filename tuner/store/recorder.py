@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Any
 from sqlalchemy import Connection, Table, func, select
 
 from tuner.kernel.fingerprint import Fingerprint, Reads
-from tuner.model.adapter import Adapter, Profile
+from tuner.model.adapter import CLASS_ROW, Adapter, Profile
 from tuner.model.case import Case, Config, Entry, agree
+from tuner.model.forms import Form
 from tuner.model.plan import Plan
 from tuner.model.results import EventKind
 from tuner.store import calls
@@ -25,6 +26,8 @@ from tuner.store.order import Ids
 from tuner.store.records import (
     EXCLUDED,
     FAILURES,
+    TIMING_ROW,
+    VERDICT_ROW,
     Run,
     Stage,
     Timing,
@@ -46,6 +49,7 @@ NEVER = datetime.min.replace(tzinfo=UTC)
 # Enough to outvote a night or two on a throttled card.
 CANARY_HISTORY = 201
 Row = dict[str, Any]
+_ENVIRONMENT_ROW = Form("driver", "wgpu_version", "info", "features", "limits")
 
 
 def awake_canary_us(database: Database, adapter: Adapter) -> float | None:
@@ -84,10 +88,7 @@ def last_seen(database: Database, adapter: Adapter) -> dict[str, tuple[datetime,
 def add_run(connection: Connection, run: Run) -> None:
     """Stores a run with its adapter's three levels, so that no stored adapter lacks a run."""
     adapter = run.adapter
-    kind = {name: getattr(adapter.kind, name) for name in db.classes.c.keys()}  # noqa: SIM118
-    software = {
-        name: getattr(adapter, name) for name in ("driver", "wgpu_version", "info", "features", "limits")
-    }
+    software = _ENVIRONMENT_ROW.write(adapter)
     place = {"environment_id": adapter.environment_id, "host": adapter.host, "card": adapter.card}
     call = {
         "instance_id": adapter.instance_id,
@@ -101,7 +102,7 @@ def add_run(connection: Connection, run: Run) -> None:
     # A driver that comes back into use brings its failures with it.
     joins = Software.of(adapter) not in read_machines(connection).get(adapter.kind.id, {}).values()
     for table, row in (
-        (db.classes, kind),
+        (db.classes, CLASS_ROW.write(adapter.kind)),
         (db.environments, {"id": adapter.environment_id, "class_id": adapter.kind.id, **software}),
         (db.instances, {"id": adapter.instance_id, **place}),
         (db.runs, {"id": run.id, **call}),
@@ -179,7 +180,7 @@ class Recorder:
         }
 
     def verdict(self, config: Config, plan: Plan, verdict: Verdict) -> None:
-        self._judge(self._about(config, plan) | vars(verdict))
+        self._judge(self._about(config, plan) | VERDICT_ROW.write(verdict))
 
     def _judge(self, row: Row) -> None:
         check_id = self._check if isinstance(self._check, str) else self.fingerprint().check_id
@@ -188,20 +189,20 @@ class Recorder:
 
     def exclude(self, failed: Finding) -> None:
         """Ends a failure of this case that the kernel rules out now."""
-        self._judge(
-            self._about_stored(failed.config, failed.plan_id) | vars(Verdict("ok")) | {"status": EXCLUDED}
-        )
+        values = VERDICT_ROW.write(Verdict("ok")) | {"status": EXCLUDED}
+        self._judge(self._about_stored(failed.config, failed.plan_id) | values)
 
     def restate(self, failed: Finding) -> None:
         """Makes an ended failure of this case count again, under the check that found it."""
         verdict = self._database.read(lambda c: inherited(c, failed, self._case, Software.of(self._adapter)))
-        self._judge(
-            self._about_stored(failed.config, failed.plan_id) | vars(verdict) | {"check_id": failed.check_id}
-        )
+        values = VERDICT_ROW.write(verdict) | {"check_id": failed.check_id}
+        self._judge(self._about_stored(failed.config, failed.plan_id) | values)
 
     def measurement(self, config: Config, plan: Plan, stage: Stage, timing: Timing) -> None:
         values = {"stage": stage, "sample_count": len(timing.samples_us), "protocol": self._adapter.protocol}
-        self._happened.append((db.measurements, self._about(config, plan) | vars(timing) | values))
+        self._happened.append(
+            (db.measurements, self._about(config, plan) | TIMING_ROW.write(timing) | values)
+        )
 
     def event(
         self,
@@ -239,7 +240,7 @@ class Recorder:
 
     def name(self, entry: Entry) -> None:
         """Lists the case under the entry's name, with its metrics, unless that is how it stands."""
-        listing = {"case_id": entry.case.id, "metrics": [vars(metric) for metric in entry.metrics]}
+        listing = {"case_id": entry.case.id, "metrics": [metric.to_json() for metric in entry.metrics]}
         names = db.case_names.c
         latest = (
             select(names.case_id, names.metrics)

@@ -10,6 +10,7 @@ from typing import Any, Literal, Self, get_args
 
 from tuner.model.adapter import Adapter, Profile
 from tuner.model.case import Config, Knobs
+from tuner.model.forms import Form
 from tuner.model.ids import content_id
 from tuner.model.results import Depth, Domain, EventKind, Status
 from tuner.store.rows import built
@@ -20,6 +21,21 @@ Stage = Literal["probe", "screen", "final", "report"]
 FAILURES = frozenset(get_args(Status)) - {"ok", "too_slow"}
 # The status of a row that ends a failure without a run, as the kernel no longer takes its case or config.
 EXCLUDED = "excluded"
+
+# Rows are inserted in batches, which must have the same columns, so these two forms leave nothing out.
+VERDICT_ROW = Form("status", "depth", "max_abs_error", "tolerance", "detail")
+TIMING_ROW = Form("time_us", "low_us", "high_us", "samples_us", "discarded", "repeats", "settled")
+_WINNER = Form(
+    *("config", "plan_id", "time_us", "low_us", "high_us", "floor_us", "default_us", "ties", "settled"),
+    *("complete", "max_abs_error", "protocol", "check_id", "kernel_location", "kernel_source"),
+    kernel_files=None,
+    source_id=None,
+    checker=1,
+    knobs={},
+    name=None,
+    domain={},
+    throttled=False,
+)
 
 _lock = threading.Lock()
 _last_us = 0
@@ -131,31 +147,11 @@ class Winner:
         return config == self.config or all(v in self.knobs.get(name, [v]) for name, v in config.items())
 
     def to_json(self) -> dict[str, Any]:
-        values = {name: getattr(self, name) for name in _STORED}
-        return {
-            name: value for name, value in values.items() if name not in _ABSENT or value != _ABSENT[name]
-        }
+        return _WINNER.write(self)
 
     @classmethod
     def from_json(cls, content: Mapping[str, Any]) -> Self:
-        return built(cls, {**_BLANK, **content})
-
-
-# What a stored winner means by leaving a field out.
-_ABSENT: Mapping[str, Any] = {
-    "kernel_files": None,
-    "source_id": None,
-    "checker": 1,
-    "knobs": {},
-    "name": None,
-    "domain": {},
-    "throttled": False,
-}
-_STORED = (
-    *("config", "plan_id", "time_us", "low_us", "high_us", "floor_us", "default_us", "ties", "settled"),
-    *("complete", "max_abs_error", "protocol", "check_id", "kernel_location", "kernel_source", *_ABSENT),
-)
-_BLANK = {name: _ABSENT.get(name) for name in _STORED}
+        return built(cls, _WINNER.read(content))
 
 
 @dataclass(frozen=True)

@@ -110,7 +110,7 @@ def read_snapshot(connection: Connection) -> Snapshot:
     listings: dict[tuple[str, str], Listing] = {}
     replaced: dict[str, Listing] = {}
     for row in connection.execute(select(db.case_names).order_by(db.case_names.c.id)):
-        listing = Listing(row.op, row.name, row.case_id, tuple(Metric(**metric) for metric in row.metrics))
+        listing = Listing(row.op, row.name, row.case_id, tuple(map(Metric.from_json, row.metrics)))
         listings[row.op, row.name] = replaced[row.case_id] = listing
     # A case whose name now means other content stays in reach, under that name and its id.
     for listing in listings.values():

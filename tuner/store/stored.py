@@ -44,7 +44,7 @@ def inherited(connection: Connection, found: Finding, case: Case, here: Software
     """A study stores this again as its own trial, so it must tell where it really comes from."""
     detail = dict(found.verdict.detail or {})
     if found.software != here:
-        detail[FOUND_WITH] = list(found.software)
+        detail[FOUND_WITH] = [found.software.driver, found.software.wgpu_version]
     if found.case_id != case.id:
         names = select(db.case_names.c.name).filter_by(case_id=found.case_id)
         name = connection.scalar(names.order_by(db.case_names.c.id.desc()).limit(1))
