@@ -66,7 +66,7 @@ def outcome(connection: Connection, job: Job) -> Outcome | None:
 def end(connection: Connection, job: Job, ending: Ending, retry_after_s: float = 0) -> JobStatus | None:
     """Only the first to end an attempt moves its job. Others, such as a worker taken for lost, get None."""
     assert job.id is not None
-    values = {**vars(ending), "regression": _regression(connection, job)}
+    values = {"outcome": ending.outcome, "error": ending.error, "regression": _regression(connection, job)}
     close = update(db.attempts).where(_attempt(job), db.attempts.c.outcome.is_(None)).values(values)
     if connection.execute(close).rowcount:
         queue, failed = manager(connection), db.attempts.c.outcome.in_(("failed", "lost"))

@@ -4,9 +4,9 @@ import json
 import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, PlainSerializer, PositiveFloat, ValidationError
 
 from tuner.errors import TunerError
 from tuner.kernel.catalog import Catalog
@@ -18,7 +18,7 @@ class Listed(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
     name: str
     primary: bool
-    metrics: tuple[Metric, ...]
+    metrics: tuple[Annotated[Metric, PlainSerializer(Metric.to_json)], ...]
     knobs: Mapping[str, tuple[Value, ...]]
 
 
@@ -37,7 +37,7 @@ class Order(BaseModel):
 
     def to_args(self) -> dict[str, Any]:
         """The order goes as text, since jsonb would reorder knobs and respell numbers, and so change ids."""
-        order = self.model_dump(exclude={"case"}) | {"case": self.case.to_json()}
+        order = self.model_dump(exclude={"case"}, exclude_defaults=True) | {"case": self.case.to_json()}
         return {"op": self.case.op, "case": storable(self.names[0].name), "order": json.dumps(order)}
 
     @classmethod
