@@ -81,7 +81,7 @@ class Elementwise(Kernel):
     default_hard_inputs = False
 
     def __init__(self, op: Op) -> None:
-        self._op = op
+        self._op, self.import_hints = op, op.import_hints
         self.op, self.inputs, self.output = op.name, op.inputs, op.output
         if len(op.inputs) - len(op.scalars) == 1:
             self.aliases = {"x": op.inputs[0], "input": op.inputs[0], "y": op.output, "output": op.output}

@@ -7,9 +7,10 @@ from functools import partial
 
 import numpy as np
 
-from tuner.kernel import Array, Tolerance
+from tuner.kernel import Array, ImportHints, Tolerance
 
 ULP = 2.0**-23
+POSITIVE = (0.5, 2)
 
 
 def within(absolute: float = 0.0, ulps: float = 0.0) -> Callable[[Array], Tolerance]:
@@ -41,6 +42,7 @@ class Op:
     """Each attribute's values, the default first."""
     hard_scalars: tuple[tuple[str, float], ...] = ()
     """The optional scalar inputs, each with a hard value."""
+    import_hints: ImportHints = field(default_factory=ImportHints)
 
     @property
     def scalars(self) -> tuple[str, ...]:
@@ -70,12 +72,29 @@ OPS = [
     Op("Neg", np.negative),
     Op("Relu", lambda x: np.maximum(x, 0)),
     Op(
-        "Clip", clip, inputs=("input", "min", "max"), output="output", hard_scalars=(("min", 4), ("max", 0.5))
+        "Clip",
+        clip,
+        inputs=("input", "min", "max"),
+        output="output",
+        hard_scalars=(("min", 4), ("max", 0.5)),
+        import_hints=ImportHints(settings={"min": -1, "max": 1}),
     ),
     Op("Exp", np.exp, like_exp()),
     Op("Sigmoid", lambda x: 1 / (1 + np.exp(-x)), like_exp(more_ulps=4, absolute=2.0**-125)),
-    Op("Sqrt", np.sqrt, within(2.0**-63, ulps=4.5), subnormals=("float32",)),
-    Op("Log", np.log, within(2.0**-21, ulps=3), subnormals=("float32",)),
+    Op(
+        "Sqrt",
+        np.sqrt,
+        within(2.0**-63, ulps=4.5),
+        subnormals=("float32",),
+        import_hints=ImportHints(ranges={"x": POSITIVE}),
+    ),
+    Op(
+        "Log",
+        np.log,
+        within(2.0**-21, ulps=3),
+        subnormals=("float32",),
+        import_hints=ImportHints(ranges={"x": POSITIVE}),
+    ),
     Op("Sin", np.sin, within(2.0**-14)),
     Op("Cos", np.cos, within(2.0**-14)),
     Op("Tanh", np.tanh, within(2.0**-20)),
@@ -84,5 +103,7 @@ OPS = [
     binary("Add", np.add, within(ulps=1)),
     binary("Sub", np.subtract, within(ulps=1)),
     binary("Mul", np.multiply, within(ulps=1), subnormals=()),
-    binary("Div", np.divide, within(ulps=2.5), subnormals=()),
+    binary(
+        "Div", np.divide, within(ulps=2.5), subnormals=(), import_hints=ImportHints(ranges={"b": POSITIVE})
+    ),
 ]

@@ -15,6 +15,7 @@ from tuner.kernel import (
     Case,
     Config,
     Dim,
+    ImportHints,
     Kernel,
     Plan,
     Shape,
@@ -112,6 +113,7 @@ class MatMul(Kernel):
     inputs = ("a", "b")
     output = "y"
     default_hard_inputs = False
+    import_hints = ImportHints(operations="2 * numel(shapes.y) * dim(shapes.a, -1)")
 
     def __init__(self) -> None:
         self.tunables = {

@@ -9,18 +9,26 @@ import pytest
 from onnx import helper, numpy_helper
 
 from tuner.errors import UsageError
+from tuner.kernel.loading import built_in
 from tuner.onnx.importer import import_model
 from tuner.spec.data import generate
 from tuner.spec.load import load_specs
 
 OPS = {
-    op: SimpleNamespace(inputs=inputs, output="y")
-    for ops, inputs in [
-        ("Relu Log Sqrt Softmax ReduceSum ReduceMean Transpose", ("x",)),
-        ("Add Div MatMul", ("a", "b")),
-        ("Clip", ("input", "min", "max")),
-    ]
-    for op in ops.split()
+    op: built_in()[op].kernel
+    for op in (
+        "Relu",
+        "Log",
+        "Sqrt",
+        "Softmax",
+        "ReduceSum",
+        "ReduceMean",
+        "Transpose",
+        "Add",
+        "Div",
+        "MatMul",
+        "Clip",
+    )
 }
 
 
@@ -131,7 +139,7 @@ def test_old_softmax_flattens(run, opset, attr, shape):
     case = run(model(f"g (float[2, 3, 4] x) => (float[] y) {{ y = Softmax{attr}(x) }}", opset)).cases[
         "Softmax"
     ]
-    assert (case.inputs["x"].shape, case.output.shape, case.attrs) == (shape, shape, {"axis": -1})
+    assert (case.inputs["input"].shape, case.output.shape, case.attrs) == (shape, shape, {"axis": -1})
 
 
 def test_data_is_in_the_domain(run):

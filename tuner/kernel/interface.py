@@ -7,6 +7,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from tuner.kernel.import_hints import ImportHints
 from tuner.model.case import Case, Config, Shape, Value
 from tuner.model.plan import Capabilities, Plan
 
@@ -49,6 +50,8 @@ class Kernel(ABC):
     """The lowest and highest value of each input that the kernel does not take over its dtype's range."""
     default_hard_inputs: bool = True
     """Whether the tuner adds its own hard inputs. Turn it off only if `hard_inputs` covers as much."""
+    import_hints: ImportHints = ImportHints()
+    """How `tuner import` makes cases of the op, where that cannot be worked out."""
 
     def checked_domain(self) -> dict[str, tuple[float, float]]:
         """`domain` in plain floats. ValueError names a mistake in it."""

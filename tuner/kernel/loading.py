@@ -16,6 +16,7 @@ import numpy as np
 from tuner import paths
 from tuner.errors import TunerError, UsageError
 from tuner.kernel.fingerprint import ENTRY_FILE, Fingerprint, location_of, read_files
+from tuner.kernel.import_hints import ImportHints
 from tuner.kernel.interface import Kernel
 from tuner.kernel.watch import Watch
 from tuner.model.case import Value
@@ -70,6 +71,15 @@ def _plain_values(name: str, values: Any) -> tuple[Value, ...]:
     return tuple(dict.fromkeys(plain))
 
 
+def _check_hints(kernel: Kernel) -> None:
+    hints = kernel.import_hints
+    if not isinstance(hints, ImportHints):
+        raise ValueError(f"import_hints must be a tuner.kernel.ImportHints, not {hints!r}")
+    for name in (*hints.ranges, *hints.settings):
+        if name not in kernel.inputs:
+            raise ValueError(f"import_hints names {name!r}; the inputs are {', '.join(kernel.inputs)}")
+
+
 def load_folder(folder: Path) -> dict[str, LoadedKernel]:
     files = read_files(location_of(folder))
     if files is None:
@@ -98,6 +108,7 @@ def load_folder(folder: Path) -> dict[str, LoadedKernel]:
         for kernel in kernels:
             kernel.tunables = {name: _plain_values(name, values) for name, values in kernel.tunables.items()}
             kernel.domain = kernel.checked_domain()
+            _check_hints(kernel)
             watch.follow(kernel)
     return {kernel.op: LoadedKernel(kernel, folder, watch) for kernel in kernels}
 

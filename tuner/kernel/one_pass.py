@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from tuner.kernel.import_hints import ImportHints
 from tuner.kernel.interface import Array, Arrays, Kernel, Tolerance
 from tuner.kernel.render import Templates
 from tuner.kernel.wgsl import make_pass
@@ -42,6 +43,7 @@ class OnePass(Kernel):
         tolerance: Tolerance | None = None,
         domain: Mapping[str, tuple[float, float]] | None = None,
         legal: Callable[[Case, Any], bool] = lambda case, config: True,
+        import_hints: ImportHints = Kernel.import_hints,
     ) -> None:
         for name in tunables.keys() & _RESERVED:
             raise ValueError(
@@ -55,7 +57,7 @@ class OnePass(Kernel):
         self.defaults = {p.name: p.default for p in named if p.default is not p.empty}
         self._templates = Templates(inspect.currentframe().f_back.f_code.co_filename)  # type: ignore[union-attr]
         self._shader, self._dispatch, self._reference = shader, dispatch, reference
-        self._tolerance, self._legal = tolerance, legal
+        self._tolerance, self._legal, self.import_hints = tolerance, legal, import_hints
 
     def output_shape(self, shapes: Mapping[str, Shape], attrs: Mapping[str, Any]) -> None:
         for name in self.attributes or ():

@@ -3,27 +3,22 @@
 import importlib.util
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from graphlib import CycleError
 from pathlib import Path
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 from tuner.errors import Unsupported, UsageError
 from tuner.model.case import Case
+from tuner.model.tensor_names import TensorNames
+from tuner.spec.metrics import MetricError, MissingValue, evaluate
 from tuner.spec.write import add_cases, case_json
 
+if TYPE_CHECKING:
+    from tuner.kernel.interface import Kernel
+
 _MAX_SHAPES_CHARS = 80
-
-
-class OpNames(Protocol):
-    """What a kernel calls an op's tensors."""
-
-    @property
-    def inputs(self) -> tuple[str, ...]:
-        """In ONNX's order, the optional ones included."""
-
-    @property
-    def output(self) -> str: ...
 
 
 @dataclass(frozen=True)
@@ -66,7 +61,7 @@ def import_model(
     out: Path,
     *,
     dims: Mapping[str, int],
-    ops: Mapping[str, OpNames],
+    ops: Mapping[str, "Kernel"],
     check: Callable[[Case], str | None],
 ) -> ImportReport:
     """Write a spec file in `out` for each op of `ops` that the model calls.
@@ -77,7 +72,8 @@ def import_model(
         raise UsageError(
             "importing a model needs the onnx extra: in the checkout, run pip install -e '.[onnx]'"
         )
-    from tuner.onnx.cases import OPERATIONS, call_id, case_of
+    from tuner.onnx.cases import call_id, case_of
+    from tuner.onnx.data import with_data
     from tuner.onnx.model_file import ONNX_DOMAINS, bind_dims, opset_of, read_model
     from tuner.onnx.shapes import trace
 
@@ -102,12 +98,15 @@ def import_model(
                 raise Unsupported(call.skipped)
             case = case_of(call, ops[op], opset)
             key = call_id(case, opset)
-            if key not in found and (reason := check(case)):
-                raise Unsupported(reason)
+            if key not in found:
+                case = with_data(case, ops[op])
+                if reason := check(case):
+                    raise Unsupported(reason)
+                found[key] = case, []
         except Unsupported as error:
             missed.setdefault((op, str(error)), []).append(node_name)
         else:
-            found.setdefault(key, (case, []))[1].append(node_name)
+            found[key][1].append(node_name)
 
     specs: dict[str, list[dict[str, Any]]] = {}
     node_counts: Counter[str] = Counter()
@@ -119,7 +118,7 @@ def import_model(
                 "preset": "model",
                 "provenance": {"model": model.name, "nodes": len(nodes), "first": nodes[0]},
                 **case_json(case),
-                "bench": {"metrics": _metrics(case, OPERATIONS.get(case.op))},
+                "bench": {"metrics": _metrics(case, ops[case.op])},
             }
         )
     uncovered = [Uncovered(op, reason, len(nodes), nodes[0]) for (op, reason), nodes in missed.items()]
@@ -136,9 +135,16 @@ def _name(case: Case, key: str) -> str:
     return f"{case.op.lower()}-{case.dtype.replace('float', 'f')}-{shapes[:_MAX_SHAPES_CHARS]}-{key[:6]}"
 
 
-def _metrics(case: Case, operations: str | None) -> Sequence[Mapping[str, Any]]:
-    metrics: list[dict[str, Any]] = [{"type": "bandwidth", "value": case.size_bytes}]
-    if operations:
-        value = operations.format(output=case.output_name, first_input=next(iter(case.inputs)))
-        metrics.insert(0, {"type": "gflops", "value": value})
-    return metrics
+def _metrics(case: Case, kernel: "Kernel") -> Sequence[Mapping[str, Any]]:
+    bandwidth = {"type": "bandwidth", "value": case.size_bytes}
+    if not (operations := kernel.import_hints.operations):
+        return [bandwidth]
+    try:
+        # A missing value only costs the spec its metric. Any other mistake would make it unreadable.
+        with suppress(MissingValue):
+            evaluate(operations, case, {}, TensorNames(kernel.inputs, (kernel.output,), kernel.aliases))
+    except MetricError as error:
+        raise UsageError(
+            f"nothing was written: the operations in {case.op}'s import_hints: {error}"
+        ) from None
+    return [{"type": "gflops", "value": operations}, bandwidth]
