@@ -4,7 +4,7 @@ import math
 import threading
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from datetime import UTC, datetime
 from typing import Any, Literal, Self, get_args
 
@@ -151,7 +151,11 @@ class Winner:
 
     @classmethod
     def from_json(cls, content: Mapping[str, Any]) -> Self:
-        return built(cls, _WINNER.read(content))
+        return built(cls, {**_BLANK_WINNER, **content})
+
+
+# `built` takes every field, in order.
+_BLANK_WINNER = dict.fromkeys(one.name for one in fields(Winner)) | _WINNER.read({})
 
 
 @dataclass(frozen=True)
