@@ -65,6 +65,7 @@ def gelu(x: Array, approximate: str) -> Array:
 
 
 binary = partial(Op, inputs=("a", "b"), output="c", overflows=True)
+of_positive = partial(Op, subnormals=("float32",), import_hints=ImportHints(ranges={"x": POSITIVE}))
 
 
 OPS = [
@@ -81,20 +82,8 @@ OPS = [
     ),
     Op("Exp", np.exp, like_exp()),
     Op("Sigmoid", lambda x: 1 / (1 + np.exp(-x)), like_exp(more_ulps=4, absolute=2.0**-125)),
-    Op(
-        "Sqrt",
-        np.sqrt,
-        within(2.0**-63, ulps=4.5),
-        subnormals=("float32",),
-        import_hints=ImportHints(ranges={"x": POSITIVE}),
-    ),
-    Op(
-        "Log",
-        np.log,
-        within(2.0**-21, ulps=3),
-        subnormals=("float32",),
-        import_hints=ImportHints(ranges={"x": POSITIVE}),
-    ),
+    of_positive("Sqrt", np.sqrt, within(2.0**-63, ulps=4.5)),
+    of_positive("Log", np.log, within(2.0**-21, ulps=3)),
     Op("Sin", np.sin, within(2.0**-14)),
     Op("Cos", np.cos, within(2.0**-14)),
     Op("Tanh", np.tanh, within(2.0**-20)),
