@@ -27,7 +27,8 @@ def imported(tmp_path):
         op = call.partition("(")[0].partition("<")[0]
         (tmp_path / "k").mkdir()
         (tmp_path / "k/kernel.py").write_text(KERNEL.format(op=op, arguments=arguments))
-        graph = f"g (float[2, 30, 40] x, float later) => (float[] y) <float three = {{3}}> {{ y = {call} }}"
+        graph = f"""g (float[2, 30, 40] x, float later) => (float[] y)
+            <float three = {{3}}, int64 whole = {{3}}> {{ y = {call} }}"""
         onnx.save(model(graph, opset), tmp_path / "m.onnx")
         report = Tuner(kernel=tmp_path / "k").import_model(tmp_path / "m.onnx", tmp_path / "out")
         if report.uncovered:
@@ -89,6 +90,11 @@ def test_an_exponent_is_kept_in_every_opset(imported, opset):
     [
         ("Pow(x, later)", POW, "its e is known only at run time, and the kernel's import_hints"),
         ("Pow(x, three)", POW + ", domain={'e': (0, 2)}", "its e is 3, which is outside the kernel's domain"),
+        (
+            "Pow(x, whole)",
+            POW + ", domain={'e': (0, math.inf)}, import_hints=ImportHints(settings={'e': 2})",
+            "uses float32 and int64",
+        ),
     ],
 )
 def test_a_setting_that_makes_no_case_is_a_reason(imported, call, arguments, reason):

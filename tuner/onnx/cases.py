@@ -105,7 +105,7 @@ def _input(known: Known, kernel: Kernel, index: int) -> Tensor:
     """
     tensor, name, settings = _tensor(known), kernel.inputs[index], kernel.import_hints.settings
     is_float = tensor.dtype in FLOAT_BYTES
-    is_setting = tensor.count == 1 and (name in settings or (is_float and _is_parameter(kernel.op, index)))
+    is_setting = is_float and tensor.count == 1 and (name in settings or _is_parameter(kernel.op, index))
     is_index = not is_float and tensor.count <= 2 * MAX_RANK
     if known.value is not None and known.value.dtype.kind in "fiu" and (is_setting or is_index):
         values = known.value.ravel().tolist()
