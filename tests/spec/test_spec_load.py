@@ -79,10 +79,10 @@ def test_published_specs_load_whole_and_quietly():
 
 
 @pytest.mark.parametrize(
-    ("module", "heavy"), [("load", "numpy"), ("select", "pydantic"), ("onnx_import", "onnx")]
+    ("module", "heavy"), [("spec.load", "numpy"), ("model.select", "pydantic"), ("onnx.importer", "onnx")]
 )
 def test_imports_stay_light(module, heavy):
-    code = f"import sys, tuner.spec.{module}; print({heavy!r} in sys.modules)"
+    code = f"import sys, tuner.{module}; print({heavy!r} in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
 
 
