@@ -13,7 +13,8 @@ from tuner.measure.bench import Bench, Candidate
 from tuner.model.case import Entry, Tensor, config_text
 from tuner.model.plan import Plan
 from tuner.search.options import Options
-from tuner.search.study import Session, Study
+from tuner.search.session import Session
+from tuner.search.study import Study
 from tuner.store.records import Verdict
 from tuner.wgsl.module import Module
 from tuner.wgsl.zeroing import with_zeroing

@@ -19,7 +19,8 @@ from tuner.model.ids import content_id
 from tuner.nightly.recheck import Regression, recheck
 from tuner.search.options import Observer, Options, Problem
 from tuner.search.runner import each_study, session
-from tuner.search.study import Session, Study
+from tuner.search.session import Session
+from tuner.search.study import Study
 from tuner.store.query import Query
 from tuner.store.recorder import NEVER, last_seen
 from tuner.store.records import study_id

@@ -11,7 +11,7 @@ from tuner.measure.stopwatch import Stopwatch, repeats_for
 from tuner.measure.verify.answers import contents_of
 from tuner.model.case import Config
 from tuner.model.results import Record
-from tuner.search.study import Session
+from tuner.search.session import Session
 from tuner.spec.data import generate_inputs
 from tuner.store.records import Winner
 from tuner.store.standings import PROFILES, WINS

@@ -21,7 +21,8 @@ from tuner.model.case import Case, Entry
 from tuner.model.plan import SIZE_LIMITS, Capabilities
 from tuner.model.results import StudyResult
 from tuner.search.options import Observer, Options, Problem
-from tuner.search.study import Session, Study
+from tuner.search.session import Session
+from tuner.search.study import Study
 from tuner.store.query import Query
 from tuner.store.recorder import awake_canary_us
 from tuner.store.records import Run

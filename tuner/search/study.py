@@ -3,9 +3,8 @@
 import math
 import time
 from collections import Counter
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
-from tuner.device.device import Device
 from tuner.errors import TunerError, Unsupported
 from tuner.guess.adviser import Adviser
 from tuner.kernel.loading import LoadedKernel
@@ -13,17 +12,16 @@ from tuner.kernel.memory import require_host_memory
 from tuner.kernel.space import Space, knobs_for
 from tuner.measure.bench import Bench, Candidate
 from tuner.measure.floor import floor_plans
-from tuner.measure.stopwatch import Canary
 from tuner.measure.verify.oracle import Oracle
 from tuner.model.case import Config, Entry, config_text
 from tuner.model.results import EventKind, Result, StudyResult
 from tuner.search import appeal, finals
-from tuner.search.options import Observer, Options
+from tuner.search.options import Options
 from tuner.search.screening import search, time_briefly
+from tuner.search.session import Session
 from tuner.search.state import SearchState
-from tuner.store.query import Query
 from tuner.store.recorder import Recorder
-from tuner.store.records import Run, Winner, domain_of
+from tuner.store.records import Winner, domain_of
 from tuner.store.schema import storable
 from tuner.store.snapshot import Listing
 from tuner.version import CHECKER_VERSION
@@ -31,19 +29,6 @@ from tuner.version import CHECKER_VERSION
 # The rest of a budget is for the finals.
 SEARCH_SHARE = 0.7
 WARM_STARTS = 4
-
-
-@dataclass(frozen=True)
-class Session:
-    """What the studies of one command on one adapter share."""
-
-    query: Query
-    device: Device
-    run: Run
-    canary: Canary | None
-    observer: Observer
-    reviewed: set[str] = field(default_factory=set)
-    """The ops whose stored failures have been held against today's kernel."""
 
 
 class Study:
