@@ -12,9 +12,11 @@ from tuner.kernel.catalog import Catalog
 from tuner.measure.bench import Bench, Candidate
 from tuner.model.case import Entry, Tensor, config_text
 from tuner.model.plan import Plan
+from tuner.search.offer import offer_for
 from tuner.search.options import Options
+from tuner.search.rig import Rig
 from tuner.search.session import Session
-from tuner.search.study import Study
+from tuner.store.recorder import Recorder
 from tuner.store.records import Verdict
 from tuner.wgsl.module import Module
 from tuner.wgsl.zeroing import with_zeroing
@@ -63,8 +65,8 @@ def fates(session: Session, catalog: Catalog, call: Call, share: float, seed: in
     """`share` of the possible bugs are planted. Those that do not compile are left out."""
     tensors = {name: Tensor(shape, call.dtype) for name, shape in call.shapes.items()}
     entry = Entry(str(call), catalog.call(call.op, tensors, call.attrs))
-    study = Study(session, catalog.ops[call.op], entry, Options())
-    space, draw = study.space, random.Random(f"{seed} {call}")
+    loaded, draw = catalog.ops[call.op], random.Random(f"{seed} {call}")
+    space = offer_for(loaded, entry, session.run.adapter, Options(), session.observer.notice).space
     planted: list[tuple[str, Plan, Bug | None, Plan]] = []
     for config in [{**space.default, **changes} for changes in call.configs] or space.configs:
         if plan := space.plan(config):
@@ -72,7 +74,8 @@ def fates(session: Session, catalog: Catalog, call: Call, share: float, seed: in
             planted += [(config_text(config), plan, *one) for one in own]
         elif call.configs and "subgroups" in space.capabilities.features:
             raise ValueError(f"{call}: {config_text(config)} is not legal")
-    judged = list(zip(planted, _verdicts(study.bench, [plan for *_, plan in planted]), strict=True))
+    bench = Rig(session, space, Recorder(session.query.database, session.run, entry.case, loaded)).bench()
+    judged = list(zip(planted, _verdicts(bench, [plan for *_, plan in planted]), strict=True))
     passed = [(sound, plan) for (_, sound, bug, plan), verdict in judged if bug and verdict.status == "ok"]
     same = alike(session.device, entry.case, passed, special=bool(call.configs))
     twins = {plan.id for (_, plan), one in zip(passed, same, strict=True) if one}

@@ -180,7 +180,7 @@ def test_winners_of_older_checks_go_first_at_night_and_raise_no_alarm(anew, tmp_
     timed_at(monkeypatch, 10.0)
     anew(folder).study("new")
     with monkeypatch.context() as patch:
-        for module in ("kernel.loading", "store.recorder", "search.study"):
+        for module in ("kernel.loading", "store.recorder", "search.contest", "search.journal"):
             patch.setattr(f"tuner.{module}.CHECKER_VERSION", 1)
         anew(folder).study("old")
     tuner = anew(folder)

@@ -16,7 +16,8 @@ from tuner.errors import TunerError
 from tuner.kernel.catalog import Catalog
 from tuner.model.case import Entry
 from tuner.model.ids import content_id
-from tuner.nightly.recheck import Regression, recheck
+from tuner.nightly.recheck import recheck
+from tuner.nightly.regression import Regression, is_telling
 from tuner.search.options import Observer, Options, Problem
 from tuner.search.runner import each_study, session
 from tuner.search.session import Session
@@ -70,6 +71,24 @@ def _in_order(shared: Session, catalog: Catalog, entries: Sequence[Entry]) -> li
     return sorted(entries, key=urgency)
 
 
+def _look_after(study: Study, deadline: float, summary: Summary) -> None:
+    """Rechecks one case's winner, and tunes the case unless that leaves it finished."""
+    # Asked first, since beginning may revoke the winner that the night started with.
+    name, before = study.entry.name, study.next_step("nightly").previous
+    step = study.begin("nightly")
+    if step.action == "recheck":
+        found = recheck(study, step)
+        if isinstance(found, Regression):
+            summary.regressions.append(found)
+        elif study.reload("study").finished:
+            (summary.checked if is_telling(found) else summary.unsettled).append(name)
+            return
+    result = study.tune("study", deadline)
+    summary.tuned.append(name)
+    if before and before.winner and before.winner.config != result.config:
+        summary.new_winners.append(name)
+
+
 def maintain(
     query: Query,
     device: Device,
@@ -84,29 +103,11 @@ def maintain(
     handled: set[tuple[str, str]] = set()
 
     def work(study: Study) -> None:
-        entry = study.entry
-        study.recorder.name(entry)
-        if (entry.case.id, study.options.limits) in handled:
-            return study.recorder.commit()
-        handled.add((entry.case.id, study.options.limits))
-        before = study.stored.standing_here or study.stored.standing
-        if regression := recheck(study):
-            summary.regressions.append(regression)
-        study.reload()
-        if study.finished:
-            study.recorder.commit()
-            stopwatch = study.bench.stopwatch
-            judged = stopwatch.settled and not stopwatch.throttled
-            (summary.checked if judged else summary.unsettled).append(entry.name)
-            return
-        study.options = study.options.within(deadline - time.monotonic())
-        result = study.tune()
-        summary.tuned.append(entry.name)
-        if before and before.winner and before.winner.config != result.config:
-            summary.new_winners.append(entry.name)
-
-    def prepare(study: Study) -> None:
-        study.prepare(whole_space=not study.finished)
+        key = study.entry.case.id, study.limits
+        if key in handled:
+            return study.store_name()
+        handled.add(key)
+        _look_after(study, deadline, summary)
 
     with session(query, device, "nightly", observer, deadline) as shared:
         ordered = _in_order(shared, catalog, entries)
@@ -117,8 +118,8 @@ def maintain(
         }
         again = [entry for entry in ordered if entry.case.id in wide]
         outcomes = chain(
-            each_study(shared, catalog, ordered, Options(), work, prepare),
-            each_study(shared, catalog, again, Options(limits="adapter"), work, prepare),
+            each_study(shared, catalog, ordered, Options(), "nightly", work),
+            each_study(shared, catalog, again, Options(limits="adapter"), "nightly", work),
         )
         # However small the budget, one case gets done, so that every night makes progress.
         for count, outcome in enumerate(outcomes, 1):

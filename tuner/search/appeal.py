@@ -4,42 +4,121 @@ Only a pass on its own case ends a failure, unless the kernel now rules that cas
 visits those cases, which the specs may no longer list.
 """
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache, partial
-from typing import TYPE_CHECKING
 
 from tuner.errors import DatabaseError, TunerError, UsageError
 from tuner.kernel.catalog import why_not
+from tuner.kernel.loading import LoadedKernel
 from tuner.kernel.memory import require_host_memory
 from tuner.kernel.space import Space, config_key
 from tuner.measure.bench import Bench, Candidate
 from tuner.measure.verify.inputs import require_within
 from tuner.measure.verify.oracle import Oracle
-from tuner.model.case import Config
+from tuner.model.adapter import Profile
+from tuner.model.case import Config, Entry
 from tuner.search import finals
+from tuner.search.session import Session
+from tuner.search.state import SearchState
 from tuner.spec.data import generate_inputs
 from tuner.store.evidence import Failure, Finding
 from tuner.store.failures import failed_cases
 from tuner.store.recorder import Recorder
 
-if TYPE_CHECKING:
-    from tuner.search.study import Study
 
+class Appeals:
+    """Those that the study of one entry makes."""
 
-def review(study: Study) -> None:
-    """Ends the op's failures that today's kernel rules out, and brings back those that it has returned to.
+    def __init__(self, session: Session, loaded: LoadedKernel, entry: Entry, limits: Profile) -> None:
+        self._session, self._loaded, self._entry, self._limits = session, loaded, entry, limits
 
-    It runs no Plan, and looks at an op once in a session.
-    """
-    if study.entry.op not in study.session.reviewed:
-        study.session.reviewed.add(study.entry.op)
-        for case_id in _failed_cases(study):
-            with _visit(study, case_id) as (space, recorder):
-                _review(space, recorder)
+    def review(self) -> None:
+        """Ends the op's failures that today's kernel rules out, and revives those that it has returned to.
+
+        It runs no Plan, and looks at an op once in a session.
+        """
+        if self._entry.op not in self._session.reviewed:
+            self._session.reviewed.add(self._entry.op)
+            for case_id in self._failed_cases():
+                with self._visit(case_id) as (space, recorder):
+                    _review(space, recorder)
+
+    def for_contenders(self, failures: Sequence[Failure], state: SearchState) -> bool:
+        """For each config or Plan that has failed on other data of this call. Tells whether any ran."""
+        space, by_case = state.space, defaultdict[str, list[Config]](list)
+        doubts = [one for one, *counts in failures if any(counts) and one.case_id != space.case.id]
+        # Another config may generate the Plan that has failed.
+        others = state.configs if doubts and state.small else []
+        makers = {plan.id: config for config in others if (plan := space.plan(config))}
+        for found in doubts:
+            by_case[found.case_id] += space.heirs(found.config)
+            if found.plan_id in makers:
+                by_case[found.case_id].append(makers[found.plan_id])
+        return sum(self._retry(case_id, configs) for case_id, configs in by_case.items()) > 0
+
+    def for_guesses(self, configs: Sequence[Config]) -> None:
+        """For configs that would be guesses, had they not failed on another shape."""
+        for case_id in self._failed_cases(configs):
+            if case_id != self._entry.case.id:
+                self._retry(case_id, configs)
+
+    def _failed_cases(self, configs: Sequence[Config] | None = None) -> list[str]:
+        read = partial(
+            failed_cases, op=self._entry.op, class_id=self._session.run.adapter.kind.id, configs=configs
+        )
+        return sorted(self._session.query.database.read(read))
+
+    @contextmanager
+    def _visit(self, case_id: str) -> Iterator[tuple[Space, Recorder]]:
+        """Trouble with another case does not end the study."""
+        session, loaded = self._session, self._loaded
+        case = session.query.cases(self._entry.op)[case_id]
+        recorder = Recorder(session.query.database, session.run, case, loaded)
+        try:
+            yield Space(loaded, case, session.run.adapter.capabilities("adapter")), recorder
+        except DatabaseError:
+            raise
+        except TunerError as error:
+            name = session.query.snapshot().name_of(case_id)
+            session.observer.notice(
+                f"{self._entry.name}: what failed on {name} cannot be checked again: {error}"
+            )
+        recorder.commit()
+
+    def _retry(self, case_id: str, configs: Iterable[Config]) -> bool:
+        """Runs today's Plan of each config that a failure there counts against. Tells whether any ran."""
+        session = self._session
+        candidates: dict[str, Candidate] = {}
+        with self._visit(case_id) as (space, recorder):
+            stored, deep = recorder.load(self._limits), set()
+            here = [failure for failure in stored.evidence.failures if failure.finding.case_id == case_id]
+            final = {one.plan_id for one, *_ in here if one.check_id in stored.check_ids and not one.retired}
+            for config in {config_key(config): config for config in configs}.values():
+                if (plan := space.plan(config)) and plan.id not in final:
+                    depths = {
+                        found.verdict.depth
+                        for found, of_plan, of_config in here
+                        if (of_plan and found.plan_id == plan.id)
+                        or (of_config and space.inherits(config, found.config))
+                    }
+                    if depths:
+                        candidates.setdefault(plan.id, Candidate(plan)).configs.append(config)
+                    if depths - {"data"}:
+                        deep.add(plan.id)
+            if candidates:
+                name = session.query.snapshot().name_of(case_id)
+                session.observer.notice(f"{self._entry.name}: checking again what failed on {name}")
+                require_host_memory(space.case)
+                bench = Bench(
+                    session.device, recorder, Oracle(space.loaded, space.case), space.case, session.canary
+                )
+                for plan_id, candidate in candidates.items():
+                    bench.probe(candidate)
+                    if plan_id in deep:
+                        finals.decide(bench, [candidate], None)
+        return bool(candidates)
 
 
 def _review(space: Space, recorder: Recorder) -> None:
@@ -91,82 +170,3 @@ def _refuses(space: Space) -> bool:
         except UsageError:
             return True
     return False
-
-
-def for_contenders(study: Study) -> bool:
-    """For each config or Plan with a failure against it on other data of this call. Tells whether any ran."""
-    space, by_case = study.space, defaultdict[str, list[Config]](list)
-    failed = study.stored.evidence.failures
-    doubts = [one for one, *counts in failed if any(counts) and one.case_id != space.case.id]
-    # Another config may generate the Plan that has failed.
-    others = study.state.configs if doubts and study.state.small else []
-    makers = {plan.id: config for config in others if (plan := space.plan(config))}
-    for found in doubts:
-        by_case[found.case_id] += space.heirs(found.config)
-        if found.plan_id in makers:
-            by_case[found.case_id].append(makers[found.plan_id])
-    return sum(_retry(study, case_id, configs) for case_id, configs in by_case.items()) > 0
-
-
-def for_guesses(study: Study, configs: Sequence[Config]) -> None:
-    """For configs that would be guesses, had they not failed on another shape."""
-    for case_id in _failed_cases(study, configs):
-        if case_id != study.entry.case.id:
-            _retry(study, case_id, configs)
-
-
-def _failed_cases(study: Study, configs: Sequence[Config] | None = None) -> list[str]:
-    read = partial(
-        failed_cases, op=study.entry.op, class_id=study.session.run.adapter.kind.id, configs=configs
-    )
-    return sorted(study.session.query.database.read(read))
-
-
-@contextmanager
-def _visit(study: Study, case_id: str) -> Iterator[tuple[Space, Recorder]]:
-    """Trouble with another case does not end the study."""
-    session, loaded = study.session, study.space.loaded
-    case = session.query.cases(study.entry.op)[case_id]
-    recorder = Recorder(session.query.database, session.run, case, loaded)
-    try:
-        yield Space(loaded, case, session.run.adapter.capabilities("adapter")), recorder
-    except DatabaseError:
-        raise
-    except TunerError as error:
-        name = session.query.snapshot().name_of(case_id)
-        session.observer.notice(f"{study.entry.name}: what failed on {name} cannot be checked again: {error}")
-    recorder.commit()
-
-
-def _retry(study: Study, case_id: str, configs: Iterable[Config]) -> bool:
-    """Runs today's Plan of the configs that a failure on that case counts against. Tells whether any ran."""
-    session = study.session
-    candidates: dict[str, Candidate] = {}
-    with _visit(study, case_id) as (space, recorder):
-        stored, deep = recorder.load(study.options.limits), set()
-        here = [failure for failure in stored.evidence.failures if failure.finding.case_id == case_id]
-        final = {one.plan_id for one, *_ in here if one.check_id in stored.check_ids and not one.retired}
-        for config in {config_key(config): config for config in configs}.values():
-            if (plan := space.plan(config)) and plan.id not in final:
-                depths = {
-                    found.verdict.depth
-                    for found, of_plan, of_config in here
-                    if (of_plan and found.plan_id == plan.id)
-                    or (of_config and space.inherits(config, found.config))
-                }
-                if depths:
-                    candidates.setdefault(plan.id, Candidate(plan)).configs.append(config)
-                if depths - {"data"}:
-                    deep.add(plan.id)
-        if candidates:
-            name = session.query.snapshot().name_of(case_id)
-            session.observer.notice(f"{study.entry.name}: checking again what failed on {name}")
-            require_host_memory(space.case)
-            bench = Bench(
-                session.device, recorder, Oracle(space.loaded, space.case), space.case, session.canary
-            )
-            for plan_id, candidate in candidates.items():
-                bench.probe(candidate)
-                if plan_id in deep:
-                    finals.decide(bench, [candidate], None)
-    return bool(candidates)

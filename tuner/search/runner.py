@@ -4,6 +4,7 @@ import math
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from importlib import import_module
 from typing import TypeVar
 
@@ -22,6 +23,7 @@ from tuner.model.plan import SIZE_LIMITS, Capabilities
 from tuner.model.results import StudyResult
 from tuner.search.options import Observer, Options, Problem
 from tuner.search.session import Session
+from tuner.search.steps import Request
 from tuner.search.study import Study
 from tuner.store.query import Query
 from tuner.store.recorder import awake_canary_us
@@ -47,8 +49,8 @@ def each_study(
     catalog: Catalog,
     entries: Sequence[Entry],
     options: Options,
+    request: Request,
     work: Callable[[Study], T],
-    prepare: Callable[[Study], None],
     head_start: Oracle | None = None,
 ) -> Iterator[T | Problem]:
     """One outcome for each entry, in order. One case's failure does not stop the others."""
@@ -58,7 +60,7 @@ def each_study(
             if entry.unsupported:
                 raise Unsupported(entry.unsupported)
             study = Study(shared, catalog.ops[entry.op], entry, options, oracle)
-            prepare(study)
+            study.prepare(request=request)
         except DatabaseError:
             raise
         except TunerError as error:
@@ -119,12 +121,10 @@ def tune_all(
     software = ": a software adapter, whose winners say nothing about a GPU" if adapter.kind.software else ""
     observer.notice(f"tuning on {adapter.kind}{software}")
 
-    def prepare(study: Study) -> None:
-        if options.fresh or not study.finished:
-            study.prepare()
-
+    request: Request = "fresh" if options.fresh else "study"
+    tune = partial(Study.tune, request=request)
     with session(query, device, "study", observer) as shared:
-        outcomes = each_study(shared, catalog, entries, options, Study.tune, prepare, head_start)
+        outcomes = each_study(shared, catalog, entries, options, request, tune, head_start)
         del head_start
         for _ in entries:
             device.take_turn(observer.notice)

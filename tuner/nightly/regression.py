@@ -1,0 +1,87 @@
+"""Tells a regression from noise, by a case's events and a new measurement alone."""
+
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tuner.measure.stats import slower_than_history
+from tuner.model.adapter import Adapter, Profile
+from tuner.store.records import Event, Verdict, Winner
+from tuner.store.standings import WINS
+
+# Runs on one GPU differ by a percent or two. A CPU shares its cores with everything else.
+MARGIN = {False: 0.05, True: 0.5}
+# Where its buffers lie moves a small kernel, and its floor with it, by up to this much.
+PLACEMENT_US = 0.4
+HISTORY = 7
+
+
+@dataclass(frozen=True)
+class Regression:
+    op: str
+    case: str
+    adapter: str
+    cause: str
+    before_us: float
+    after_us: float | None
+    """None where the winner no longer verifies."""
+    changed: Sequence[str]
+
+    def __str__(self) -> str:
+        return f"{self.cause}; changed: {', '.join(self.changed) or 'nothing'}"
+
+
+def is_telling(winner: Winner) -> bool:
+    """Whether its time can be compared with those of other nights."""
+    return winner.settled and not winner.throttled
+
+
+def on_card(events: Sequence[Event], adapter: Adapter) -> list[Event]:
+    """Those with a winner, under any driver."""
+    return [e for e in events if e.winner and (e.host, e.card) == (adapter.host, adapter.card)]
+
+
+def baseline(events: Sequence[Event], adapter: Adapter, limits: Profile) -> list[Winner]:
+    """This card's settled results since its baseline was last set, even under an earlier driver."""
+    history: list[Event] = []
+    for event in on_card(events, adapter):
+        if event.limits != limits:
+            continue
+        new_software = history and event.environment_id != history[0].environment_id and event.kind == "kept"
+        sound = event.winner and is_telling(event.winner) and event.winner.protocol == adapter.protocol
+        if (new_software and sound) or event.kind in ("chosen", "regressed", "revoked"):
+            history = []
+        if sound and event.kind in WINS:
+            history.append(event)
+    # The first stays, so that a slow creep cannot drag the baseline along.
+    return [event.winner for event in history[:HISTORY] if event.winner]
+
+
+def is_slower(history: Sequence[Winner], now: Winner, software: bool) -> bool:
+    margin, times_us = MARGIN[software], [winner.time_us for winner in history]
+    if not slower_than_history(times_us, now.low_us, margin):
+        return False
+    ratios = [winner.time_us / winner.floor_us for winner in history if winner.floor_us]
+    floor_kept_pace = (
+        now.floor_us and ratios and now.time_us / now.floor_us <= statistics.median(ratios) * (1 + margin)
+    )
+    return not (floor_kept_pace and (software or now.time_us - statistics.median(times_us) < PLACEMENT_US))
+
+
+def has_regressed(history: Sequence[Winner], found: Winner | Verdict, software: bool) -> bool:
+    """`found` is the winner measured again, or the verdict that it failed with."""
+    if isinstance(found, Verdict):
+        return True
+    return is_telling(found) and bool(history) and is_slower(history, found, software)
+
+
+def needs_second_look(history: Sequence[Winner], found: Winner | Verdict, software: bool) -> bool:
+    # A result that is wrong only at times is a race, and no second look excuses it.
+    wrong = isinstance(found, Verdict) and found.status == "wrong"
+    return not wrong and has_regressed(history, found, software)
+
+
+def cause_of(found: Winner | Verdict, before_us: float) -> str:
+    if isinstance(found, Verdict):
+        return f"no longer verifies ({found.cause})"
+    return f"{found.time_us / before_us - 1:.0%} slower: {found.time_us:.2f} µs, was {before_us:.2f} µs"
