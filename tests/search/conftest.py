@@ -2,6 +2,7 @@ from dataclasses import replace
 
 import pytest
 
+from tests.search.faulty import write_kernel
 from tuner import Tuner
 from tuner.device.device import Device
 
@@ -29,3 +30,19 @@ def become(monkeypatch):
         monkeypatch.setattr(Device, "adapter", property(lambda device: replace(real(device), **fields)))
 
     return change
+
+
+@pytest.fixture
+def edit(tmp_path):
+    """Writes the kernel, and gives a Tuner as a new process would have it."""
+    opened = []
+
+    def write(*faults, **options):
+        opened.append(
+            Tuner(tmp_path / "t.db", kernel=write_kernel(tmp_path / "k", faults or ["none"], **options))
+        )
+        return opened[-1]
+
+    yield write
+    for tuner in opened:
+        tuner.close()

@@ -5,26 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from tests.search.faulty import write_kernel
 from tuner import Observer, Tuner, TunerError
-from tuner.device.device import Device
-from tuner.nightly.night import maintain
-
-
-@pytest.fixture
-def edit(tmp_path):
-    """Writes the kernel, and gives a Tuner as a new process would have it."""
-    opened = []
-
-    def write(*faults, **options):
-        opened.append(
-            Tuner(tmp_path / "t.db", kernel=write_kernel(tmp_path / "k", faults or ["none"], **options))
-        )
-        return opened[-1]
-
-    yield write
-    for tuner in opened:
-        tuner.close()
 
 
 def test_a_finished_study_measures_nothing_and_fresh_keeps_the_history(edit):
@@ -90,43 +71,6 @@ def test_adapter_limits_have_their_own_winner(edit):
         tuner.best()
 
 
-def test_a_regression_is_reported_once(edit, cli, tmp_path):
-    def night(status):
-        return cli("nightly", "--kernel", tmp_path / "k", "--db", tmp_path / "t.db", status=status).stdout
-
-    edit()
-    assert "1 tuned" in night(0)
-    tuner = edit(again=40)
-    assert "slower" in (report := night(3)) and "changed: kernel" in report
-    assert "slower" in tuner.best()[0].regression
-    assert "1 checked" in night(0)
-    assert [point.event for point in tuner.history("rows")] == ["chosen", "regressed", "kept", "kept"]
-    assert tuner.best()[0].regression is None
-
-
-def test_a_winner_that_no_longer_verifies_leaves_and_is_replaced(edit, cli, tmp_path):
-    tuner = edit("twin")
-    tuner.study()
-    edit("twin", "none")
-    shader = tmp_path / "k" / "rows.wgsl.jinja"
-    shader.write_text(shader.read_text().replace("// The same work, as another shader.", "sum *= 2.0;"))
-    report = cli("nightly", "--kernel", tmp_path / "k", "--db", tmp_path / "t.db", status=3).stdout
-    assert "no longer verifies" in report
-    assert tuner.best()[0].config["FAULT"] == "none"
-    assert [point.event for point in tuner.history("rows")] == ["chosen", "revoked", "chosen"]
-
-
-def test_a_new_driver_is_measured_anew_and_named_in_the_history(edit):
-    tuner = edit()
-    tuner.study()
-    with Device() as device:
-        device._adapter = replace(device.adapter, driver="a newer driver")
-        summary = maintain(tuner.query(), device, tuner.catalog, tuner.cases(), Observer())
-    assert summary.tuned == ["rows"] and not summary.new_winners
-    assert tuner.best()[0].driver == "a newer driver"
-    assert [change for point in tuner.history("rows") for change in point.changed] == ["driver"]
-
-
 def test_run_never_gives_a_result_that_is_known_or_seen_to_be_wrong(edit):
     edit().study()
     x = np.zeros((256, 500), np.float32)
@@ -154,15 +98,3 @@ def test_a_winner_found_wrong_is_revoked_even_if_the_study_is_interrupted(edit, 
         cut.study()
     with pytest.raises(TunerError, match="no winner"):
         tuner.best()
-
-
-def test_nightly_checks_both_limits_profiles(edit):
-    tuner = edit("none", "too_wide")
-    tuner.study()
-    tuner.study(limits="adapter")
-    (summary,) = tuner.nightly()
-    assert len(summary.checked) + len(summary.regressions) == 2
-    assert {point.limits for point in tuner.history("rows") if point.event != "chosen"} == {
-        "portable",
-        "adapter",
-    }

@@ -15,10 +15,7 @@ from tests.search.twice import case, rewrite, write_twice
 from tuner import TunerError, paths
 from tuner.errors import UsageError
 from tuner.kernel import fingerprint
-from tuner.measure import stopwatch
 from tuner.store import schema as db
-from tuner.web.report import write_report
-from tuner.web.views import Filter
 
 READERS = {
     "a data file": ("", "float(open(FILE).read()) * x"),
@@ -163,34 +160,6 @@ def test_a_server_sees_edits_but_not_comments(anew, tmp_path, monkeypatch):
         assert tuner.best()[0].changed == changed
 
 
-def timed_at(monkeypatch, time_us, throttled=False):
-    """A card on which the kernel and the canary take that long, whatever else this machine is doing."""
-
-    def rounds(watch, batches, count):
-        watch.throttled = throttled
-        floors = {key for key, (plan, *_) in batches.items() if "// right" not in plan.passes[0].wgsl}
-        return {key: [5.0 if key in floors else time_us] * count for key in batches}
-
-    monkeypatch.setattr(stopwatch.Stopwatch, "rounds", rounds)
-    monkeypatch.setattr(stopwatch.Stopwatch, "canary_us", time_us)
-
-
-def test_winners_of_older_checks_go_first_at_night_and_raise_no_alarm(anew, tmp_path, monkeypatch):
-    folder = write_twice(tmp_path / "k", cases=[case("new"), case("old", 10)])
-    timed_at(monkeypatch, 10.0)
-    anew(folder).study("new")
-    with monkeypatch.context() as patch:
-        for module in ("kernel.loading", "store.recorder", "search.contest", "search.journal"):
-            patch.setattr(f"tuner.{module}.CHECKER_VERSION", 1)
-        anew(folder).study("old")
-    tuner = anew(folder)
-    assert [result.changed for result in tuner.best()] == [[], ["checks"]]
-    (night,) = tuner.nightly(budget_s=0.001)
-    assert (night.tuned, night.postponed) == (["old"], ["new"])
-    assert not night.regressions
-    assert stale(tuner) == [] and tuner.history("old")[1].changed == ["checks"]
-
-
 def test_a_study_brings_a_winner_of_the_release_up_to_date(anew, tmp_path):
     unpack(HERE / "0002.db.xz", tmp_path / "t.db")
     spec = tmp_path / "Abs.json"
@@ -213,21 +182,3 @@ def test_a_domain_is_shown_exported_and_kept_to(anew, cli, tmp_path):
     for value in (-1000.5, np.nan):
         with pytest.raises(UsageError, match=f"the input x holds {value}.*from -1000 to inf"):
             tuner.run("Twice", {"x": np.float32([0, value])})
-
-
-def test_a_throttled_result_stands_says_so_and_spoils_no_baseline(anew, tmp_path, monkeypatch):
-    def night(time_us, throttled):
-        timed_at(monkeypatch, time_us, throttled)
-        return tuner.nightly()[0].regressions
-
-    tuner = anew(write_twice(tmp_path / "k"))
-    assert not night(10.0, False) and not night(30.0, True) and not night(30.0, True)
-    (best,) = tuner.best()
-    assert (best.time_us, best.throttled, best.settled) == (30, True, True)
-    tuner.export(tmp_path / "out")
-    assert '"throttled": true' in (tmp_path / "out" / "manifest.json").read_text()
-    write_report(tuner.query(), tmp_path / "report.html", Filter())
-    assert "a steady speed below its usual one" in (tmp_path / "report.html").read_text()
-    canaries = tuner.query().database.read(lambda c: c.scalars(select(db.events.c.canary_us)).all())
-    assert set(canaries) == {10, None}
-    assert night(30.0, False)[0].before_us == 10

@@ -1,0 +1,3 @@
+from tests.search.conftest import anew, edit
+
+__all__ = ["anew", "edit"]
