@@ -36,9 +36,9 @@ class Laptop:
         def probe(device, plan, *arguments, **options):
             return Probe(self.time_us(plan), real_probe(device, plan, *arguments, **options).comparison)
 
-        def announce(study, kind, *arguments):
-            self.events.append((kind, study.bench.stopwatch.throttled))
-            real_announce(study, kind, *arguments)
+        def announce(study, kind, winner):
+            self.events.append((kind, winner.throttled))
+            real_announce(study, kind, winner)
 
         monkeypatch.setattr(Space, "plan", plan)
         monkeypatch.setattr(Device, "time", time)

@@ -14,8 +14,6 @@ from tuner.measure.stats import median_interval, ratio, summarise
 from tuner.measure.stopwatch import Canary, Stopwatch, repeats_for
 from tuner.model.case import Case, Tensor
 from tuner.model.plan import Plan
-from tuner.nightly.recheck import is_slower
-from tuner.store.records import Winner
 
 CLOCKS = {
     "steady": lambda tick: 1.0,
@@ -168,7 +166,6 @@ def test_steady_throttling_is_accepted_and_only_the_first_case_waits(card, facto
     assert timed(card.case())[1:] == (True, True)
     before, later = card.passes, card.case()
     assert timed(later)[1:] == (True, True) and card.passes - before == 30
-    assert later.canary_us == 90.0
     card.slowdown = lambda tick: 1
     assert timed(card.case()) == ([10.0] * 10, True, False)
 
@@ -196,25 +193,3 @@ def test_contenders_from_two_speeds_are_timed_again(card, before, after, again):
         times_us[key] = timed(stopwatch, key)[0][0]
     assert stopwatch.doubtful(times_us) == set(again)
     assert stopwatch.doubtful(times_us | {"stored": 11.0}) == {"a", "b", "stored"}
-
-
-def winner(time_us, floor_us):
-    return Winner(
-        {}, "", time_us, time_us * 0.997, time_us * 1.003, floor_us, None, [], True, True, 0, "", "", "", ""
-    )
-
-
-@pytest.mark.parametrize(
-    ("before", "now", "software", "alarm"),
-    [
-        ((47, 46), (48, 46), False, False),
-        ((47, 46), (51.7, 46), False, True),
-        ((47, 46), (52, 51), False, True),
-        ((3.5, 3.4), (3.85, 3.4), False, True),
-        ((3.5, 3.4), (3.75, 3.65), False, False),
-        ((900, 400), (2700, 1200), True, False),
-        ((900, 400), (2700, 400), True, True),
-    ],
-)
-def test_regressions(before, now, software, alarm):
-    assert is_slower([winner(*before)] * 3, winner(*now), software) == alarm

@@ -117,9 +117,7 @@ class Stopwatch:
 
     @property
     def canary_us(self) -> float | None:
-        """What the canary usually took during this case. A throttled speed never becomes the usual one."""
-        if self._canary and self.throttled:
-            return self._canary.awake_us
+        """What the canary usually took during this case."""
         return statistics.median_low(self._canaries_us) if self._canaries_us else None
 
     def doubtful(self, times_us: Mapping[str, float]) -> set[str]:
