@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 
 from tuner.errors import TunerError
 from tuner.search import sampler, surrogate
+from tuner.search.parameters import LegalConfigs
 from tuner.search.proposals import BATCH, Proposals
 
 
@@ -87,8 +88,9 @@ def test_legal_untold_starts_come_first_in_order(count):
     assert asked[:3] == [SMALL[9], SMALL[3], SMALL[20]]
 
 
-def test_asking_for_all_that_is_left_fits_no_model(monkeypatch):
+def test_asking_for_all_that_is_left_needs_no_model_and_no_study(monkeypatch):
     monkeypatch.delattr(sampler, "Surrogate")
+    monkeypatch.delattr(optuna, "create_study")
     proposals = Proposals(SMALL + SMALL)
     for position, config in enumerate(SMALL[:12]):
         proposals.tell(config, 1.0 + position)
@@ -99,8 +101,8 @@ def test_the_study_holds_the_first_result_of_each_legal_config():
     proposals = Proposals(SMALL)
     for config, time_us in [(SMALL[4], 5.0), (SMALL[2], None), (SMALL[4], 1.0), ({"X": 3}, 1.0)]:
         proposals.tell(config, time_us)
-    results = [(t.params[sampler.POSITION], t.state.name, t.value) for t in proposals.study.trials]
-    assert results == [(4, "COMPLETE", 5.0), (2, "FAIL", None)]
+    results = [(trial.params, trial.value) for trial in proposals.study.trials]
+    assert results == [(SMALL[4], 5.0), (SMALL[2], math.inf)]
 
 
 @pytest.mark.parametrize("bounded", [False, True])
@@ -157,15 +159,15 @@ def test_the_fit_learns_which_knob_matters():
 
 
 def test_the_sampler_serves_a_plain_optuna_study():
-    study = optuna.create_study(sampler=sampler.LegalSampler(SMALL))
-
-    def objective(trial):
-        return SMALL[trial.suggest_int(sampler.POSITION, 0, len(SMALL) - 1)]["X"]
-
-    study.optimize(objective, n_trials=len(SMALL))
-    assert sorted(trial.params[sampler.POSITION] for trial in study.trials) == list(range(len(SMALL)))
+    configs = [config for config in SMALL if config["X"] > 2 or config["PAD"]]
+    legal = LegalConfigs(configs)
+    study = optuna.create_study(sampler=sampler.LegalSampler(legal))
+    for _ in configs:
+        trial = study.ask(legal.parameters.distributions)
+        study.tell(trial, trial.params["X"])
+    assert set(keys(trial.params for trial in study.trials)) == set(keys(configs))
     with pytest.raises(TunerError, match="Every legal config"):
-        study.optimize(objective, n_trials=1)
+        study.ask(legal.parameters.distributions)
 
 
 def test_a_search_is_silent_and_imports_nothing_heavy():

@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 
 import optuna
-from optuna.distributions import BaseDistribution, CategoricalDistribution
 from optuna.trial import FrozenTrial, TrialState
 
 from tuner.errors import UsageError
+from tuner.model.case import Config
 from tuner.model.results import Trial
+from tuner.search.parameters import Parameters, knob_columns
 from tuner.store.query import Query
 from tuner.store.records import FAILURES
 
@@ -26,21 +27,18 @@ def optuna_study(query: Query, case: str, adapter: str | None = None) -> optuna.
     listing = snapshot.listing(case)
     study = optuna.create_study(study_name=f"{listing.op}/{listing.name} on {kinds[0]}", direction="minimize")
     study.set_user_attr("driver", driver)
-    distributions = _distributions(trials)
-    study.add_trials(_frozen(trial, distributions) for trial in trials)
+    parameters = _parameters([trial.config for trial in trials])
+    study.add_trials(_frozen(trial, parameters) for trial in trials)
     return study
 
 
-def _distributions(trials: Sequence[Trial]) -> dict[str, BaseDistribution]:
-    knobs = dict.fromkeys(knob for trial in trials for knob in trial.config)
-    values = {knob: {trial.config[knob] for trial in trials if knob in trial.config} for knob in knobs}
-    return {
-        knob: CategoricalDistribution(sorted(seen, key=lambda value: (isinstance(value, str), value)))
-        for knob, seen in values.items()
-    }
+def _parameters(configs: Sequence[Config]) -> Parameters:
+    """A trial from before a knob was added goes without that parameter."""
+    columns = knob_columns(configs).items()
+    return Parameters({name: [value for value in column if value is not None] for name, column in columns})
 
 
-def _frozen(trial: Trial, distributions: dict[str, BaseDistribution]) -> FrozenTrial:
+def _frozen(trial: Trial, parameters: Parameters) -> FrozenTrial:
     if trial.status in FAILURES:
         state = TrialState.FAIL
     else:
@@ -48,7 +46,7 @@ def _frozen(trial: Trial, distributions: dict[str, BaseDistribution]) -> FrozenT
     return optuna.trial.create_trial(
         state=state,
         value=None if state is TrialState.FAIL else trial.time_us,
-        params=dict(trial.config),
-        distributions={knob: distributions[knob] for knob in trial.config},
+        params={knob: value for knob, value in parameters.of(trial.config).items() if knob in trial.config},
+        distributions={knob: parameters.distributions[knob] for knob in trial.config},
         user_attrs={name: getattr(trial, name) for name in ("status", "interval_us", "max_abs_error")},
     )

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tuner.model.case import Config, Value
+from tuner.search.parameters import knob_columns
 
 Floats = NDArray[np.floating]
 Positions = NDArray[np.intp]
@@ -67,13 +68,9 @@ def _knob(column: Sequence[Value | None]) -> _Knob:
     return _Knob(np.array([code_of[value] for value in column]), np.array(axes, np.float32), tuple(weights))
 
 
-def knob_names(configs: Sequence[Config]) -> list[str]:
-    return sorted(set().union(*configs))
-
-
 class Surrogate:
     def __init__(self, configs: Sequence[Config], rng: np.random.Generator) -> None:
-        knobs = (_knob([config.get(name) for config in configs]) for name in knob_names(configs))
+        knobs = map(_knob, knob_columns(configs).values())
         self._knobs = [knob for knob in knobs if knob.codes.any()]
         self._rng = rng
         weights = [weight / len(self._knobs) for knob in self._knobs for weight in knob.weights]
