@@ -19,6 +19,7 @@ from tuner.model.adapter import Adapter, Profile
 from tuner.model.case import Case, Entry, Knobs, Shape
 from tuner.model.select import folded, resolve_name, select
 from tuner.search.options import Observer, Options, Problem
+from tuner.search.sampler_choice import SamplerChoice
 from tuner.service.fleet import LOST_AFTER_S
 from tuner.store.rows import collector_paused
 from tuner.user_paths import user_path
@@ -157,13 +158,15 @@ class Tuner:
         trials: int | None = None,
         budget_s: float | None = None,
         fresh: bool = False,
+        sampler: SamplerChoice = None,
         timeout_s: float = DEFAULT_TIMEOUT_S,
     ) -> Iterator[StudyResult | Problem]:
         """Tunes case by case, and yields each result, or what kept the case from having one.
 
         A case comes again at the end if a later one, with other data for the same call, refutes its winner.
+        `sampler` is any Optuna sampler, of which each case gets a copy, or a name such as "tpe".
         """
-        options = Options(overrides or {}, limits, trials, budget_s, fresh)
+        options = Options(overrides or {}, limits, trials, budget_s, fresh, sampler)
         with Device(adapter, timeout_s=timeout_s) as device:
             from tuner.search.runner import tune_all
 

@@ -28,6 +28,7 @@ from tuner.errors import TunerError, UsageError
 from tuner.model.case import config_text
 from tuner.model.display import duration
 from tuner.search.options import Problem
+from tuner.search.sampler_choice import DEFAULT, NAMES
 
 _FEATURES = ("shader-f16", "subgroups", "timestamp-query")
 
@@ -74,6 +75,12 @@ def study(
     ] = None,
     budget: Annotated[float | None, typer.Option(metavar="SECONDS", help="The time for each case.")] = None,
     fresh: Annotated[bool, typer.Option("--fresh", help="Measure again. The history stays.")] = False,
+    sampler: Annotated[
+        str,
+        typer.Option(
+            metavar="NAME", help=f"What chooses configs, unless all are measured: {', '.join(NAMES)}."
+        ),
+    ] = DEFAULT,
     timeout: Annotated[
         float, typer.Option(metavar="SECONDS", help="When a config counts as hung.")
     ] = DEFAULT_TIMEOUT_S,
@@ -99,6 +106,7 @@ def study(
             trials=trials,
             budget_s=budget,
             fresh=fresh,
+            sampler=sampler,
             timeout_s=timeout,
         ):
             # A case comes again if its winner has failed meanwhile.

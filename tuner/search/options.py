@@ -7,6 +7,7 @@ from typing import Self
 from tuner.errors import TunerError, Unsupported, UsageError
 from tuner.model.adapter import Profile
 from tuner.model.case import Entry, Knobs
+from tuner.search.sampler_choice import SamplerChoice, check_sampler
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,8 @@ class Options:
     budget_s: float | None = None
     """For each case."""
     fresh: bool = False
+    sampler: SamplerChoice = None
+    """An Optuna sampler or the name of one, in place of ours."""
 
     def __post_init__(self) -> None:
         if self.limits not in ("portable", "adapter"):
@@ -25,6 +28,7 @@ class Options:
         for name, bound in (("trials", self.trials), ("budget", self.budget_s)):
             if bound is not None and not bound > 0:
                 raise UsageError(f"{name} must be more than 0, not {bound}")
+        check_sampler(self.sampler)
 
     def within(self, left_s: float) -> Self:
         """With the time that is left, which may be none or without end, as the budget."""
