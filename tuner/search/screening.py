@@ -9,6 +9,7 @@ from tuner.measure.bench import Bench, Candidate
 from tuner.measure.stats import summarise, usable
 from tuner.measure.stopwatch import repeats_for
 from tuner.model.case import Config
+from tuner.search.sampler_choice import SamplerChoice
 from tuner.search.state import EXHAUSTIVE, SearchState
 
 # Trials are stored at least this often, give or take one.
@@ -37,12 +38,17 @@ def time_briefly(bench: Bench, candidates: Sequence[Candidate]) -> None:
 
 
 def search(
-    bench: Bench, state: SearchState, starts: Sequence[Config], deadline: float, report: Callable[[int], None]
+    bench: Bench,
+    state: SearchState,
+    starts: Sequence[Config],
+    deadline: float,
+    report: Callable[[int], None],
+    sampler: SamplerChoice,
 ) -> None:
     """Runs until the target or, once there is a good config, the deadline. `report` counts trials."""
     from tuner.search.proposals import BATCH, Proposals
 
-    proposals = Proposals(state.configs, starts=starts)
+    proposals = Proposals(state.configs, starts=starts, sampler=sampler, knobs=state.space.knobs)
 
     def tell(config: Config) -> None:
         candidate = state.candidate(config)

@@ -197,13 +197,13 @@ class Study:
         try:
             budget_s = self.options.budget_s or math.inf
             deadline = began + SEARCH_SHARE * budget_s
-            search(self.bench, self.state, self._starts(), deadline, stored)
+            search(self.bench, self.state, self._starts(), deadline, stored, self.options.sampler)
             while True:
                 winner = self._finals(min(finals.PHASE_US, (1 - SEARCH_SHARE) * budget_s * 1e6 / 3))
                 # The finals can knock out what the search relied on, and then it goes on.
                 tried = self.new_trials
                 if self.state.reopen() or winner is None:
-                    search(self.bench, self.state, [], deadline, stored)
+                    search(self.bench, self.state, [], deadline, stored, self.options.sampler)
                 if self.new_trials == tried:
                     return self._conclude(winner)
         finally:
