@@ -9,6 +9,7 @@ from tuner.errors import UsageError
 from tuner.model.case import Config
 from tuner.model.results import Trial
 from tuner.search.parameters import Parameters, knob_columns
+from tuner.search.proposals import quiet_optuna
 from tuner.store.query import Query
 from tuner.store.records import FAILURES
 
@@ -25,7 +26,10 @@ def optuna_study(query: Query, case: str, adapter: str | None = None) -> optuna.
     driver = snapshot.driver_to_show(trials[0].class_id, {trial.driver for trial in trials})
     trials = [trial for trial in trials if trial.driver == driver]
     listing = snapshot.listing(case)
-    study = optuna.create_study(study_name=f"{listing.op}/{listing.name} on {kinds[0]}", direction="minimize")
+    with quiet_optuna():
+        study = optuna.create_study(
+            study_name=f"{listing.op}/{listing.name} on {kinds[0]}", direction="minimize"
+        )
     study.set_user_attr("driver", driver)
     parameters = _parameters([trial.config for trial in trials])
     study.add_trials(_frozen(trial, parameters) for trial in trials)

@@ -59,7 +59,7 @@ class Proposals:
     ) -> None:
         check_sampler(sampler)
         values = knobs or knob_columns(configs)
-        with _quiet():
+        with quiet_optuna():
             other = chosen_sampler(sampler, values, seed)
         self._parameters = Parameters(values, ranges=uses_order(other))
         self._legal = LegalConfigs(configs, self._parameters)
@@ -163,7 +163,7 @@ class Proposals:
     @contextmanager
     def _sampling(self) -> Iterator[None]:
         try:
-            with _quiet():
+            with quiet_optuna():
                 yield
         except Exception as error:
             cause = f"{type(error).__name__}: {error}"
@@ -171,7 +171,7 @@ class Proposals:
 
 
 @contextmanager
-def _quiet() -> Iterator[None]:
+def quiet_optuna() -> Iterator[None]:
     """Optuna announces each study, and some samplers warn at each trial. A caller's log level is put back."""
     verbosity = optuna.logging.get_verbosity()
     optuna.logging.set_verbosity(optuna.logging.ERROR)
