@@ -22,6 +22,14 @@ def test_numbers_keep_their_order_and_the_rest_are_choices(values, distribution)
     assert Parameters({"K": values}).distributions == {"K": distribution}
 
 
+def test_without_rounding_a_range_holds_only_the_knobs_values():
+    parameters = Parameters({"EVEN": [2, 4, 6], "DOUBLING": [2, 4, 8]}, rounding=False)
+    assert parameters.distributions == {
+        "EVEN": IntDistribution(2, 6, step=2),
+        "DOUBLING": CategoricalDistribution([2, 4, 8]),
+    }
+
+
 def test_a_number_is_rounded_on_its_knobs_scale_but_only_within_the_range():
     parameters = Parameters({"LOG": [1, 4, 16, 64], "LINEAR": [0, 4, 16, 20]})
     assert [parameters.rounded("LOG", number) for number in (1, 9, 64, 65)] == [1, 16, 64, 65]

@@ -29,9 +29,9 @@ def chosen_sampler(
     return named
 
 
-def uses_order(sampler: BaseSampler | None) -> bool:
-    """Those that do not would only lose by a range: they would draw from all of it, or walk all of it."""
-    return not isinstance(sampler, samplers.RandomSampler | samplers.BruteForceSampler)
+def bears_rounding(sampler: BaseSampler | None) -> bool:
+    """Random draws would favour some values, and the other two would keep trying the gaps between values."""
+    return not isinstance(sampler, samplers.RandomSampler | samplers.BruteForceSampler | samplers.GPSampler)
 
 
 class Rounding(BaseSampler):

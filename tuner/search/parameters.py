@@ -21,10 +21,11 @@ def knob_columns(configs: Sequence[Config]) -> dict[str, list[Parameter]]:
 class Parameters:
     """A parameter for each knob, with the knob's name and values.
 
-    Numbers become a range, which keeps their order, unless `ranges` is false. The rest become choices.
+    Numbers become a range, which keeps their order, and the rest become choices. Without `rounding`, so do
+    numbers whose range would hold others too, as that of 64, 128 and 256 does.
     """
 
-    def __init__(self, knobs: Mapping[str, Sequence[Parameter]], *, ranges: bool = True) -> None:
+    def __init__(self, knobs: Mapping[str, Sequence[Parameter]], *, rounding: bool = True) -> None:
         self.values: dict[str, list[Parameter]] = {}
         self.distributions: dict[str, BaseDistribution] = {}
         # Optuna takes True for 1. Where a knob has both kinds, its booleans go as words.
@@ -35,8 +36,8 @@ class Parameters:
                 self._spelled_out.add(name)
                 column = list(map(_spell_out, column))
             values = self.values[name] = sorted(set(column), key=_numbers_first)
-            is_range = ranges and len(values) > 1 and kinds <= {int, float}
-            self.distributions[name] = _range(values) if is_range else CategoricalDistribution(values)
+            ordered = len(values) > 1 and kinds <= {int, float} and (rounding or _is_stepped(values))
+            self.distributions[name] = _range(values) if ordered else CategoricalDistribution(values)
 
     def of(self, config: Config) -> dict[str, Parameter]:
         return dict(zip(self.values, self.key(config), strict=True))
@@ -63,6 +64,11 @@ def _spell_out(value: Any) -> Any:
 
 def _numbers_first(value: Parameter) -> tuple[bool, bool, Parameter]:
     return value is None, isinstance(value, str), value
+
+
+def _is_stepped(ascending: Sequence[Any]) -> bool:
+    steps = {high - low for low, high in pairwise(ascending)}
+    return len(steps) == 1 and all(isinstance(value, int) for value in ascending)
 
 
 def _range(ascending: Sequence[Any]) -> BaseDistribution:

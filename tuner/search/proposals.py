@@ -14,7 +14,7 @@ from optuna.trial import TrialState
 
 from tuner.errors import TunerError
 from tuner.model.case import Config, Knobs
-from tuner.search.any_sampler import Rounding, StandIns, chosen_sampler, uses_order
+from tuner.search.any_sampler import Rounding, StandIns, bears_rounding, chosen_sampler
 from tuner.search.parameters import LegalConfigs, Parameters, knob_columns
 from tuner.search.sampler import LegalSampler
 from tuner.search.sampler_choice import SamplerChoice, check_sampler
@@ -61,7 +61,7 @@ class Proposals:
         values = knobs or knob_columns(configs)
         with quiet_optuna():
             other = chosen_sampler(sampler, values, seed)
-        self._parameters = Parameters(values, ranges=uses_order(other))
+        self._parameters = Parameters(values, rounding=bears_rounding(other))
         self._legal = LegalConfigs(configs, self._parameters)
         self._sampler = Rounding(other, self._parameters) if other else LegalSampler(self._legal, seed=seed)
         self._sampler_name = type(other or self._sampler).__name__
