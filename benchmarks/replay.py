@@ -1,4 +1,4 @@
-"""Replay measured search spaces: our sampler beside random search and Kernel Tuner's strategies.
+"""Replay measured search spaces: our sampler beside Optuna's TPE, Kernel Tuner and random search.
 
     python -m benchmarks.replay [T4_FILE...] [--seeds N] [--cache DIR]
 
@@ -25,16 +25,27 @@ BUDGETS = (100, 200)
 SHARED = Path(__file__).resolve().parents[2] / "shared" / "t4"
 
 
-def search(space: Space, budget: int, seed: int) -> list[int]:
+def search(space: Space, budget: int, seed: int, sampler: str | None = None) -> list[int]:
     """The positions that we measure, in order: asked in production's batches, with no starts."""
     position_of = {tuple(config.items()): position for position, config in enumerate(space.configs)}
-    proposals = Proposals(space.configs, seed=seed)
+    proposals = Proposals(space.configs, seed=seed, sampler=sampler)
     positions: list[int] = []
     while batch := proposals.ask(min(BATCH, budget - len(positions))):
         for config in batch:
             positions.append(position_of[tuple(config.items())])
             proposals.tell(config, space.times[positions[-1]])
     return positions
+
+
+def searches(space: Space, seeds: int, sampler: str) -> list[list[int]]:
+    started_s = time.process_time()
+    runs = [search(space, max(BUDGETS), seed, sampler) for seed in range(seeds)]
+    cost_s = (time.process_time() - started_s) / seeds
+    print(
+        f"{space.name}, {len(space.configs)} configs, {sampler}: {cost_s:.2f} s of CPU a search",
+        file=sys.stderr,
+    )
+    return runs
 
 
 def peer_ratios(space: Space, strategy: str, budget: int, seeds: int, cache: Path | None) -> list[float]:
@@ -59,20 +70,18 @@ def summary(ratios: Sequence[float]) -> str:
 
 def report(space: Space, seeds: int, cache: Path | None) -> bool:
     """Print a row for each budget, and return whether we are level or ahead in all of them."""
-    started_s = time.process_time()
-    runs = [search(space, max(BUDGETS), seed) for seed in range(seeds)]
-    cost_s = (time.process_time() - started_s) / seeds
+    runs, tpe_runs = searches(space, seeds, "default"), searches(space, seeds, "tpe")
     draws = [random.Random(seed).sample(range(len(space.configs)), max(BUDGETS)) for seed in range(seeds)]
     level = True
     for budget in BUDGETS:
         ours = [space.ratio(run[:budget]) for run in runs]
+        tpe = [space.ratio(run[:budget]) for run in tpe_runs]
         chance = [space.ratio(draw[:budget]) for draw in draws]
         peers = {name: peer_ratios(space, name, budget, seeds, cache) for name in replay_peer.STRATEGIES}
         best = min(peers, key=lambda name: (median(peers[name]), mean(peers[name])))
         level &= median(ours) <= median(peers[best])
-        cells = [space.name, budget, summary(ours), summary(peers[best]), best, summary(chance)]
+        cells = [space.name, budget, summary(ours), summary(tpe), summary(peers[best]), best, summary(chance)]
         print("|", " | ".join(map(str, cells)), "|", flush=True)
-    print(f"{space.name}: {len(space.configs)} configs, {cost_s:.2f} s of CPU a search", file=sys.stderr)
     return level
 
 
@@ -96,7 +105,8 @@ def main() -> int:
         print(f"skipped: no T4 files were named, and {SHARED} has none")
         return 0
     print(f"Best time found over the true best: median (mean) of {args.seeds} seeds\n")
-    print("| space | configs | ours | Kernel Tuner's best | its strategy | random |\n" + "|---" * 6 + "|")
+    print("| space | configs | ours | Optuna's TPE | Kernel Tuner's best | its strategy | random |")
+    print("|---" * 7 + "|")
     level = [report(space, args.seeds, args.cache) for space in spaces]
     return 0 if all(level) else 1
 
