@@ -8,6 +8,7 @@ from tuner.measure.bench import Bench, Candidate
 from tuner.model.case import Config, config_text
 from tuner.search import finals
 from tuner.search.offer import Offer
+from tuner.search.sampler_choice import SamplerChoice
 from tuner.search.screening import search, time_briefly
 from tuner.search.state import SearchState
 from tuner.search.steps import Step, is_complete
@@ -25,7 +26,12 @@ class Contest:
         self._bench, self._offer, self._state, self._step = bench, offer, state, step
 
     def run(
-        self, starts: Sequence[Config], began: float, budget_s: float, report: Callable[[int], None]
+        self,
+        starts: Sequence[Config],
+        sampler: SamplerChoice,
+        began: float,
+        budget_s: float,
+        report: Callable[[int], None],
     ) -> Winner:
         """The budget runs from `began`, on the monotonic clock. `report` counts the stored trials."""
         deadline, trials = began + SEARCH_SHARE * budget_s, 0
@@ -36,7 +42,7 @@ class Contest:
             report(count)
 
         def screen(first: Sequence[Config]) -> None:
-            search(self._bench, self._state, first, deadline, stored)
+            search(self._bench, self._state, first, deadline, stored, sampler)
 
         screen(starts)
         while True:

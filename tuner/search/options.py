@@ -1,12 +1,11 @@
 """What a user can ask of a study, and how a study reports as it goes."""
 
-import math
-from dataclasses import dataclass, field, replace
-from typing import Self
+from dataclasses import dataclass, field
 
 from tuner.errors import TunerError, Unsupported, UsageError
 from tuner.model.adapter import Profile
 from tuner.model.case import Entry, Knobs
+from tuner.search.sampler_choice import SamplerChoice, check_sampler
 
 
 @dataclass(frozen=True)
@@ -18,6 +17,8 @@ class Options:
     budget_s: float | None = None
     """For each case."""
     fresh: bool = False
+    sampler: SamplerChoice = None
+    """An Optuna sampler or the name of one, in place of ours."""
 
     def __post_init__(self) -> None:
         if self.limits not in ("portable", "adapter"):
@@ -25,10 +26,7 @@ class Options:
         for name, bound in (("trials", self.trials), ("budget", self.budget_s)):
             if bound is not None and not bound > 0:
                 raise UsageError(f"{name} must be more than 0, not {bound}")
-
-    def within(self, left_s: float) -> Self:
-        """With the time that is left, which may be none or without end, as the budget."""
-        return replace(self, budget_s=max(1e-3, left_s) if left_s < math.inf else None)
+        check_sampler(self.sampler)
 
 
 class Observer:

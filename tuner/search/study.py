@@ -16,6 +16,7 @@ from tuner.search.journal import Journal
 from tuner.search.offer import offer_for
 from tuner.search.options import Options
 from tuner.search.rig import Rig
+from tuner.search.sampler_choice import is_ours
 from tuner.search.session import Session
 from tuner.search.state import SearchState
 from tuner.search.steps import Request, Step, announcement, next_step
@@ -140,10 +141,12 @@ class Study:
             self._new_trials += count
             observer.stored(count, next((candidate.time_us for candidate in state.ranked()), None))
 
+        if state.target == len(state.configs) and not is_ours(self._options.sampler):
+            self._notice(f"all {state.target} configs are measured, so the sampler has no say; see --trials")
         observer.begin(self.entry, len(state.done), state.target)
         try:
             contest = Contest(self._rig.bench(step.incumbent), self._offer, state, step)
-            winner = contest.run(self._starts(step), began, budget_s, stored)
+            winner = contest.run(self._starts(step), self._options.sampler, began, budget_s, stored)
             if failures := contest.failures():
                 self._notice(f"{failures}; `tuner trials` has the causes")
             if not winner.settled:
