@@ -4,6 +4,7 @@ import math
 import platform
 import queue
 import time
+from pathlib import Path
 from types import SimpleNamespace
 
 from wgpu.backends.wgpu_native import _api, _ffi
@@ -117,3 +118,14 @@ def round_trips(log):
 
     _wrap(_api.GPUQueue, "on_submitted_work_done_sync")(logged)
     _wrap(_api.GPUBuffer, "map_sync")(logged)
+
+
+def short_of_memory(flag, size_bytes):
+    """If the file `flag` exists, a buffer of this size fails in the way of wgpu, and removes the file."""
+
+    @_wrap(_api.GPUDevice, "create_buffer")
+    def _(real, device, **options):
+        if options["size"] == size_bytes and Path(flag).exists():
+            Path(flag).unlink()
+            raise _api.GPUValidationError("In wgpuDeviceCreateBuffer: Not enough memory left.")
+        return real(device, **options)

@@ -1,7 +1,9 @@
 """What every engine must do, in the protocol's own commands. docs/engines.md describes them."""
 
 import struct
+import time
 from contextlib import closing
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -10,6 +12,7 @@ from hypothesis import strategies as st
 
 from tuner.device.adapters import adapters_of
 from tuner.device.busy_loop import busy_loop
+from tuner.device.clock import HOST_MAX_REPEATS
 from tuner.device.device import Device
 from tuner.device.gpu import Gpu
 from tuner.device.process import Process
@@ -126,6 +129,7 @@ def test_adapters_are_described_in_webgpus_words(start):
     for one in described:
         assert one.keys() == Description.__annotations__.keys()
         assert one["name"] and one["engine_version"]
+        assert one["info"]["adapter_type"] in ("DiscreteGPU", "IntegratedGPU", "CPU", "Unknown")
         assert all(one["limits"][name] >= least for name, least in DEFAULT_LIMITS.items())
 
 
@@ -226,15 +230,47 @@ def test_a_compile_error_waits_for_each_use_and_names_its_cause(far):
         submit(compute(dispatch(99, [0, 4]))),
         submit({"do": "clear", "target": [0, 0, 4096]}),
         read([0, 0, 4096]),
+        submit(compute(dispatch(1, [0, 4], grid=(2**32, 1, 1)))),
+        submit({"do": "unheard of"}),
+        {"do": "unheard of"},
     ],
 )
 def test_after_an_error_only_submits_and_reads_are_skipped(far, bad):
     count = submit(compute(dispatch(1, [0, 4])))
-    far.bytes(buffer(0, 4), compiled(1, of_one("y[0]++;")))
-    later = buffer(2, 4), write(2, 0, 4), count, read([0, 0, 4])
-    reply, data = far.ask(count, bad, *later, payload=words(7))
+    far.bytes(buffer(0, 4), buffer(4, 4), compiled(1, of_one("y[0]++;")))
+    later = buffer(2, 4), write(2, 0, 4), compiled(3, of_one("y[0] *= 3u;")), {"do": "free", "ids": [4]}
+    reply, data = far.ask(count, bad, *later, count, read([0, 0, 4]), payload=words(7))
     assert (reply["error"]["kind"], data) == ("validation", b"") and reply["error"]["message"]
-    assert far.bytes(count, read([0, 0, 4], [2, 0, 4])) == words(2, 7)
+    triple = submit(compute(dispatch(3, [2, 4])))
+    assert far.bytes(count, triple, read([0, 0, 4], [2, 0, 4])) == words(2, 21)
+    assert "error" in far.ask(read([4, 0, 4]))[0]
+
+
+def test_the_first_error_is_told_unless_a_buffer_is_missing_or_unwritten(far):
+    def kind(*commands, payload=b""):
+        broken = submit(compute(dispatch(1, [0, 4])))
+        return far.ask(broken, *commands, payload=payload)[0]["error"]["kind"]
+
+    far.bytes(buffer(0, 4), compiled(1, of_one("y[0] = misspelt;")))
+    assert kind({"do": "unheard of"}) == "compile"
+    assert kind(buffer(2, far.adapter.limits["maxBufferSize"] // 4 * 4 + 4), {"do": "unheard of"}) == "device"
+    assert kind(write(99, 0, 4), write(0, 0, 4), payload=words(1, 2)) == "device"
+    assert far.bytes(read([0, 0, 4])) == words(2)
+
+
+def test_constants_keep_their_fractions(far):
+    made = buffer(0, 4), compiled(1, of_one("y[0] = u32(8 * PART);", "override PART: f32;\n"), PART=2.375)
+    assert far.bytes(*made, submit(compute(dispatch(1, [0, 4]))), read([0, 0, 4])) == words(19)
+
+
+@pytest.mark.parametrize("timer", [None, 0])
+def test_every_repeat_runs(far, timer):
+    if timer is not None:
+        far.needs("timestamp-query")
+    work = submit(compute(dispatch(1, [0, 4]), repeats=HOST_MAX_REPEATS, timer=timer))
+    assert far.bytes(buffer(0, 4), compiled(1, of_one("y[0]++;")), work, read([0, 0, 4])) == words(
+        HOST_MAX_REPEATS
+    )
 
 
 def test_what_is_freed_is_gone_but_its_work_is_done(far):
@@ -250,10 +286,18 @@ def test_timestamps_lie_within_the_wait_and_precede_the_regions(far):
     loop = busy_loop("y", 60000)
     far.bytes(buffer(0, 4), write(0, 0, 4), compiled(1, loop.wgsl, **loop.constants), payload=words(9))
     passes = [compute(dispatch(1, [0, 4]), repeats=8, timer=timer) for timer in (1, 0)]
+    start = time.perf_counter()
     reply, data = far.ask(submit(*passes, wait=True), read([0, 0, 4], timers=2))
+    assert reply["results"][0] < (time.perf_counter() - start) * 1e6
     *ticks, word = struct.unpack("<4QI", data)
     assert word == 9 and 0 < ticks[2] < ticks[3] <= ticks[1] and ticks[2] <= ticks[0] < ticks[1]
     assert (ticks[1] - ticks[2]) * far.tick_ns / 1e3 < 1.1 * reply["results"][0]
+
+
+def test_ticks_and_waits_agree_by_the_tuners_own_test(start, opened):
+    opened.needs("timestamp-query")
+    with Device(engine=start) as device:
+        assert device.adapter.has_timestamps
 
 
 def test_every_timer_can_be_used_at_once(far):
@@ -278,6 +322,13 @@ def test_idle_work_runs_between_messages_until_it_is_ended(far):
     assert any(counts(1)[0] > 3 for _ in range(20_000))
     far.bytes(idle())
     assert len(set(counts(50))) == 1
+
+
+def test_idle_work_ends_at_its_limit(far):
+    far.bytes(buffer(0, 4), compiled(1, of_one("y[0]++;")))
+    far.bytes({"do": "idle", "dispatches": [dispatch(1, [0, 4])], "limit_s": 1e-9})
+    time.sleep(0.3)
+    assert struct.unpack("<I", far.bytes(read([0, 0, 4])))[0] <= 1
 
 
 CASE = Case("Op", {"x": Tensor((3,), "float32")}, {"y": Tensor((4,), "float32")})
@@ -312,3 +363,9 @@ def test_a_plan_that_does_not_compile_leaves_the_next_one_unharmed(device):
     good = plan_of("y[0] = x[0];")
     assert device.probe(good, 1e6).comparison and device.output(good) == words(1, POISON, POISON, POISON)
     assert [time_us > 0 for time_us in device.time([(good, 4, 10.0)] * 3)] == [True] * 3
+
+
+def test_a_plan_may_have_numpy_constants(device):
+    plan = plan_of("y[0] = N;", "override N: u32;\n")
+    step = replace(plan.passes[0], constants={"N": np.sqrt(49)})
+    assert device.output(replace(plan, passes=(step,)))[:4] == words(7)

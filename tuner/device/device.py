@@ -104,8 +104,9 @@ class Device:
             if error.kind == "compile":
                 raise CompileError(str(error)) from None
             if error.kind == "device":
-                # It may have run out of memory, and lack buffers that the executor counts on.
+                # It may lack buffers that the executor counts on.
                 self._stop()
+                raise DeviceFault("crashed", str(error)) from None
             raise
         except BaseException:
             # A batch may be half sent.

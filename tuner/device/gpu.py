@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import count
 from typing import Any, NamedTuple
 
-from tuner.device.protocol import Command, Dispatch, Engine, EngineError, Region, Step
+from tuner.device.protocol import Command, Dispatch, Engine, EngineError, Region, Step, gravest
 from tuner.device.runs import POISON, Bytes
 from tuner.model.plan import Pass, padded
 
@@ -59,9 +59,8 @@ class Gpu:
         for message in messages:
             self._engine.send(*message)
         replies = [self._engine.receive(self.timeout_s) for _ in messages]
-        for reply, _ in replies:
-            if "error" in reply:
-                raise EngineError(**reply["error"])
+        if errors := [reply["error"] for reply, _ in replies if "error" in reply]:
+            raise EngineError(**gravest(errors))
         return [result for reply, _ in replies for result in reply["results"]], replies[-1][1]
 
     def call(self, command: Command) -> Any:
@@ -115,7 +114,7 @@ class Gpu:
                     "id": pipeline,
                     "wgsl": step.zeroed or step.wgsl,
                     "bindings": [(binding.index, binding.access) for binding in step.bindings],
-                    "constants": dict(step.constants),
+                    "constants": {name: float(value) for name, value in step.constants.items()},
                     "urgent": urgent,
                 }
             )

@@ -38,6 +38,7 @@ class Description(TypedDict):
     features: list[str]
     limits: dict[str, int]
     info: dict[str, str | int]
+    """Its `adapter_type` is `DiscreteGPU` for a card with memory of its own. The rest is only stored."""
     host: str
 
 
@@ -154,7 +155,12 @@ class Error(TypedDict):
 class Reply(TypedDict):
     results: list[Any]
     error: NotRequired[Error]
-    """The message's first. The submits and reads after it were skipped."""
+    """The message's gravest. The submits and reads after its first were skipped."""
+
+
+def gravest(errors: Sequence[Error]) -> Error:
+    """The first, unless a `device` error shows that the engine lacks something that was sent to it."""
+    return min(errors, key=lambda error: error["kind"] != "device")
 
 
 class EngineError(TunerError):

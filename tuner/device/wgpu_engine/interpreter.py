@@ -15,10 +15,10 @@ from tuner.device.protocol import (
     Dispatch,
     EngineError,
     Error,
-    ErrorKind,
     Region,
     Reply,
     Step,
+    gravest,
 )
 from tuner.device.wgpu_engine.discovery import NATIVE_FEATURES, describe, discover
 from tuner.device.wgpu_engine.pipelines import Pipelines
@@ -28,6 +28,8 @@ _USAGE = wgpu.BufferUsage
 # uniforms. One that starts within a cache sector makes a kernel up to 10% slower, and changes the winner.
 _ANY_USE = _USAGE.STORAGE | _USAGE.UNIFORM | _USAGE.COPY_SRC | _USAGE.COPY_DST
 _TIMER_BYTES = 16
+# wgpu-py and cffi check some arguments themselves.
+_BAD_ARGUMENTS = (ValueError, IndexError, OverflowError)
 # Reads up to this size share one mappable buffer.
 _STAGING_BYTES = 1 << 17
 # How long to listen for a message before each round of idle work. Windows would round that up to 15.6 ms
@@ -53,8 +55,9 @@ class Interpreter:
             try:
                 if "error" not in reply or command["do"] not in ("submit", "read"):
                     result = self._carry_out(command, payload[start:end], read)
-            except (EngineError, wgpu.GPUError, ValueError) as error:
-                reply.setdefault("error", _described(error))
+            except (EngineError, wgpu.GPUError, *_BAD_ARGUMENTS) as error:
+                found = _described(error, command)
+                reply["error"] = gravest([reply.get("error", found), found])
             reply["results"].append(result)
             start = end
         return reply, read
@@ -86,6 +89,8 @@ class Interpreter:
                     self._pipelines.drop(freed)
             case "idle":
                 self._idle, self._idle_limit_s = self._bind(command["dispatches"]), command["limit_s"]
+            case unknown:
+                raise EngineError("validation", f"there is no command {unknown}")
         return None
 
     def _open(self, adapter: Any, features: Sequence[str]) -> float:
@@ -136,6 +141,8 @@ class Interpreter:
                     _compute(
                         encoder, self._bind(step["dispatches"]), step["repeats"], self._stamps(step["timer"])
                     )
+                case unknown:
+                    raise EngineError("validation", f"there is no step {unknown}")
         return encoder.finish()
 
     def _stamps(self, timer: int | None) -> object:
@@ -187,14 +194,15 @@ class Interpreter:
             self._queue.submit([commands])
 
 
-def _described(error: Any) -> Error:
+def _described(error: Any, command: Command) -> Error:
+    message = error.message.strip() if isinstance(error, wgpu.GPUError) else str(error)
+    # Whatever the cause, since wgpu gives a lack of memory as a validation error.
+    if command["do"] in ("buffer", "write"):
+        return Error(kind="device", message=message)
     if isinstance(error, EngineError):
-        return Error(kind=error.kind, message=str(error))
-    # wgpu-py checks some arguments itself.
-    if isinstance(error, ValueError):
-        return Error(kind="validation", message=str(error))
-    kind: ErrorKind = "validation" if isinstance(error, wgpu.GPUValidationError) else "device"
-    return Error(kind=kind, message=error.message.strip())
+        return Error(kind=error.kind, message=message)
+    refused = isinstance(error, (wgpu.GPUValidationError, *_BAD_ARGUMENTS))
+    return Error(kind="validation" if refused else "device", message=message)
 
 
 def _compute(encoder: Any, dispatches: Sequence[_Bound], repeats: int = 1, stamps: object = None) -> None:
