@@ -1,6 +1,7 @@
 """This checkout beside another one, such as the last release: the wait, and the winners head to head."""
 
 import argparse
+import math
 import shutil
 import statistics
 import tempfile
@@ -11,7 +12,7 @@ from benchmarks.common import table, timed
 from benchmarks.yardstick import long_samples_us
 from tuner import Tuner
 from tuner.device.device import Device
-from tuner.measure.stats import ratio
+from tuner.measure.stats import TIE_MARGIN, ratio
 
 HERE = Path(__file__).parents[1]
 WAITS = {"clip": ("clip-f16-8m",), "core": ("--all", "--spec", "specs/core")}
@@ -55,13 +56,17 @@ def winners(stored: Path, folder: Path, cases: list[str]) -> None:
     rows.sort(key=lambda row: -row[2].value)
     verdicts: list[str] = [found.verdict() for *_, found in rows]
     counts = len(entries) - len(rows), *map(verdicts.count, ("tie", "faster", "slower"))
-    table(("winners", "s", "same Plan", "tie", "faster", "slower"), [(len(entries), seconds, *counts)])
+    mean = math.prod(found.value for *_, found in rows) ** (1 / len(entries))
+    table(
+        ("winners", "s", "same Plan", "tie", "faster", "slower", "geometric mean"),
+        [(len(entries), seconds, *counts, f"{mean:.3f}")],
+    )
     table(
         ("case", "the other's winner µs", "this winner over it", "95% interval"),
         [
             (label, time_us, f"{found.value:.3f}", f"{found.low:.3f} to {found.high:.3f}")
             for label, time_us, found in rows
-            if found.verdict() != "tie"
+            if found.verdict() != "tie" or abs(found.value - 1) > 2 * TIE_MARGIN
         ],
     )
 

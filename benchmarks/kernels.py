@@ -14,6 +14,7 @@ from benchmarks import peers
 from benchmarks.common import CORE, described, random_specs, table
 from tuner import Tuner, paths
 from tuner.device.device import Device
+from tuner.device.runs import Batch
 from tuner.kernel import Arrays, Plan
 from tuner.kernel.space import Space
 from tuner.measure.verify.answers import contents_of
@@ -71,7 +72,7 @@ class Versus:
             self._woken = time.monotonic()
 
     def _both_us(self, case: Case, plan: Plan, inputs: Arrays) -> tuple[float, float | None]:
-        singles = [(replace(plan, passes=(step,)), 1, 100.0) for step in plan.passes]
+        singles = [Batch(replace(plan, passes=(step,)), 1, 100.0) for step in plan.passes]
         with self._device.turn():
             self._device.load("data", contents_of(case, inputs))
             times_us = self._device.time(singles * (WARM_UP + SAMPLES))[WARM_UP * len(singles) :]

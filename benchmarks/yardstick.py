@@ -4,6 +4,7 @@ import statistics
 from collections.abc import Collection, Sequence
 
 from tuner.device.device import Device
+from tuner.device.runs import Batch
 from tuner.kernel.space import Space, config_key
 from tuner.measure.stopwatch import Canary, Stopwatch, repeats_for
 from tuner.measure.verify.answers import contents_of
@@ -19,9 +20,9 @@ def long_samples_us(
     device.load("data", contents_of(case, generate_inputs(case)))
     device.compile(list(plans))
     stopwatch = Stopwatch(device.time, case, None if device.adapter.kind.software else Canary())
-    first = stopwatch.rounds({plan.id: (plan, 4, 100.0) for plan in plans}, 2)
+    first = stopwatch.rounds({plan.id: Batch(plan, 4, 100.0) for plan in plans}, 2)
     repeats = repeats_for(min(map(min, first.values())))
-    return stopwatch.rounds({plan.id: (plan, repeats, min(first[plan.id])) for plan in plans}, rounds)
+    return stopwatch.rounds({plan.id: Batch(plan, repeats, min(first[plan.id])) for plan in plans}, rounds)
 
 
 def long_times_us(device: Device, space: Space, configs: Sequence[Config], rounds: int) -> dict[str, float]:

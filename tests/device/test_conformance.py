@@ -17,7 +17,7 @@ from tuner.device.device import Device
 from tuner.device.gpu import Gpu
 from tuner.device.process import Process
 from tuner.device.protocol import FEATURES, MAX_TIMED_PASSES, Description
-from tuner.device.runs import POISON, CompileError, Contents
+from tuner.device.runs import POISON, Batch, CompileError, Contents
 from tuner.kernel import Case, Plan, Tensor, make_pass
 from tuner.model.adapter import matching
 from tuner.model.plan import DEFAULT_LIMITS
@@ -362,7 +362,9 @@ def test_a_plan_that_does_not_compile_leaves_the_next_one_unharmed(device):
         device.probe(plan_of("y[0] = misspelt;"), 1e6)
     good = plan_of("y[0] = x[0];")
     assert device.probe(good, 1e6).comparison and device.output(good) == words(1, POISON, POISON, POISON)
-    assert [time_us > 0 for time_us in device.time([(good, 4, 10.0)] * 3)] == [True] * 3
+    assert [
+        time_us > 0 for time_us in device.time([Batch(good, 4, 10.0, placement) for placement in range(3)])
+    ] == [True] * 3
 
 
 def test_a_plan_may_have_numpy_constants(device):

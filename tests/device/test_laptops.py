@@ -29,9 +29,9 @@ class Laptop:
 
         def time(device, batches):
             real_time(device, batches)
-            if self.heats_at and self.heats_at([self._sizes.get(plan.id) for plan, _, _ in batches]):
+            if self.heats_at and self.heats_at([self._sizes.get(plan.id) for plan, *_ in batches]):
                 self.slowdown = HOT
-            return [self.time_us(plan) for plan, _, _ in batches]
+            return [self.time_us(plan) for plan, *_ in batches]
 
         def probe(device, plan, *arguments, **options):
             return Probe(self.time_us(plan), real_probe(device, plan, *arguments, **options).comparison)

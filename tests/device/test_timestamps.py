@@ -5,13 +5,13 @@ import pytest
 from tuner import TunerError
 from tuner.device.busy_loop import busy_loop
 from tuner.device.device import Device
-from tuner.device.runs import Contents
+from tuner.device.runs import Batch, Contents
 from tuner.model.case import Case, Tensor
 from tuner.model.plan import Plan
 
 CASE = Case("Op", {}, {"y": Tensor((4,), "float32")})
 # The long one outlasts any wait for a core on a busy machine.
-SHORT, LONG = ((Plan.of(CASE, [busy_loop("y", 60000)] * passes), 1, 1.0) for passes in (1, 12))
+SHORT, LONG = (Batch(Plan.of(CASE, [busy_loop("y", 60000)] * passes), 1, 1.0) for passes in (1, 12))
 METAL = "macos('26.0', 'Apple M4')"
 
 

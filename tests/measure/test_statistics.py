@@ -9,6 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tuner.device.runs import Batch
 from tuner.measure.race import race
 from tuner.measure.stats import median_interval, ratio, summarise
 from tuner.measure.stopwatch import Canary, Stopwatch, repeats_for
@@ -116,7 +117,7 @@ class Card:
         first, self.passes = self.passes, self.passes + len(batches)
         return [
             (10.0 if plan is PLAN else 90.0) * self.slowdown(tick)
-            for tick, (plan, _, _) in enumerate(batches, first)
+            for tick, (plan, *_) in enumerate(batches, first)
         ]
 
     def case(self):
@@ -129,7 +130,7 @@ def card(monkeypatch):
 
 
 def timed(stopwatch, key="a"):
-    return stopwatch.rounds({key: (PLAN, 1, 10.0)}, 10)[key], stopwatch.settled, stopwatch.throttled
+    return stopwatch.rounds({key: Batch(PLAN, 1, 10.0)}, 10)[key], stopwatch.settled, stopwatch.throttled
 
 
 @pytest.mark.parametrize("awake_us", [90.0, None])
@@ -165,7 +166,7 @@ def test_steady_throttling_is_accepted_and_only_the_first_case_waits(card, facto
     card.slowdown = lambda tick: factor * draw.lognormvariate(0, 0.01)
     assert timed(card.case())[1:] == (True, True)
     before, later = card.passes, card.case()
-    assert timed(later)[1:] == (True, True) and card.passes - before == 30
+    assert timed(later)[1:] == (True, True) and card.passes - before == 40
     card.slowdown = lambda tick: 1
     assert timed(card.case()) == ([10.0] * 10, True, False)
 
@@ -178,7 +179,7 @@ def test_a_shared_card_is_not_taken_for_a_throttled_one(card, slices, throttled_
         assert timed(card.case())[2]
     draw, stopwatch = random.Random(1), card.case()
     card.slowdown = lambda tick: draw.choice(slices)
-    stopwatch.rounds({str(key): (PLAN, 1, 10.0) for key in range(100)}, 10)
+    stopwatch.rounds({str(key): Batch(PLAN, 1, 10.0) for key in range(100)}, 10)
     assert not stopwatch.settled and not stopwatch.throttled
 
 
@@ -193,3 +194,33 @@ def test_contenders_from_two_speeds_are_timed_again(card, before, after, again):
         times_us[key] = timed(stopwatch, key)[0][0]
     assert stopwatch.doubtful(times_us) == set(again)
     assert stopwatch.doubtful(times_us | {"stored": 11.0}) == {"a", "b", "stored"}
+
+
+def test_a_config_that_only_one_placement_favours_does_not_win():
+    other = Plan.of(CASE, [], {"scratch": 16})
+
+    def run(batches):
+        return [
+            90.0 if plan.passes else 10.3 if plan is other else 11.0 if placement == 0 else 10.0
+            for plan, _, _, placement in batches
+        ]
+
+    stopwatch = Stopwatch(run, CASE, Canary(90.0))
+    batches = {"usually slower": Batch(other, 32, 10.0), "usually faster": Batch(PLAN, 32, 10.0)}
+
+    def measure(keys, count):
+        return stopwatch.rounds({key: batches[key] for key in keys}, count)
+
+    assert race(list(batches), None, measure, 18).winner == "usually faster"
+
+
+def test_the_cold_first_pass_on_a_placement_is_not_counted():
+    last = None
+
+    def run(batches):
+        nonlocal last
+        for plan, _, _, placement in batches:
+            yield 90.0 if plan.passes else 10.0 if placement == last else 25.0
+            last = last if plan.passes else placement
+
+    assert timed(Stopwatch(run, CASE, Canary(90.0)))[0] == [10.0] * 10

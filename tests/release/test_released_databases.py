@@ -76,7 +76,7 @@ def test_a_database_from_an_h100_opens_whole(any_db, way, tmp_path):
     rows, released = rows_of(file, like=file), json.loads((SHARED / "0002-h100.best.json").read_text())
     with opened(file, any_db, way) as tuner:
         best = tuner.best()
-        assert_same(best, released)
+        assert_same(best, released, STALENESS)
         for result in best[::20]:
             label = f"{result.op}/{result.case}"
             assert len(tuner.trials(label)) == result.trials

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Self, TypeVar
 
 from tuner.device.process import Process
 from tuner.device.protocol import START_TIMEOUT_S, DeviceFault, Engine, EngineError
-from tuner.device.runs import Check, Comparison, CompileError, Contents, Probe, Slot
+from tuner.device.runs import Batch, Check, Comparison, CompileError, Contents, Probe, Slot
 from tuner.errors import TunerError, UsageError
 from tuner.model.adapter import Adapter
 from tuner.model.plan import Plan
@@ -201,8 +201,8 @@ class Device:
     def verify(self, checks: Sequence[Check], slot: Slot, work_s: float = 0.0) -> list[Comparison]:
         return self._call(lambda executor: executor.verify(checks, slot), work_s)
 
-    def time(self, batches: Sequence[tuple[Plan, int, float]]) -> list[float]:
-        work_s = 10 * sum(repeats * estimate_us for _, repeats, estimate_us in batches) / 1e6
+    def time(self, batches: Sequence[Batch]) -> list[float]:
+        work_s = 10 * sum(batch.repeats * batch.estimate_us for batch in batches) / 1e6
         return self._call(lambda executor: executor.time(batches), work_s)
 
     def output(self, plan: Plan) -> memoryview:

@@ -16,6 +16,7 @@ from tuner.device.runs import (
     NOTES_BYTES,
     POISON,
     WATCH,
+    Batch,
     Check,
     Comparison,
     Contents,
@@ -41,8 +42,14 @@ KEPT_PIPELINES = {False: 2048, True: 512}
 @dataclass(frozen=True)
 class _Held:
     contents: Contents
-    buffers: dict[str, Buffer]
+    placements: list[dict[str, Buffer]]
+    """The tensors' buffers, and then any copies of them."""
     checker: Checker | None
+
+    @property
+    def buffers(self) -> list[Buffer]:
+        groups = [*self.placements, self.checker.buffers if self.checker else {}]
+        return [buffer for group in groups for buffer in group.values()]
 
 
 class Executor:
@@ -72,7 +79,7 @@ class Executor:
         gpu = self.gpu
         for name, held in list(self._slots.items()):
             if slot in (name, "data"):
-                gpu.free([*held.buffers.values(), *(held.checker.buffers.values() if held.checker else ())])
+                gpu.free(held.buffers)
                 del self._slots[name]
         if slot == "data":
             gpu.free(self._scratch.values())
@@ -82,7 +89,7 @@ class Executor:
         buffers |= {name: gpu.buffer(size) for name, size in contents.outputs.items()}
         output = buffers[next(iter(contents.outputs))]
         checker = Checker(gpu, output, contents.expectation) if contents.expectation else None
-        self._slots[slot] = _Held(contents, buffers, checker)
+        self._slots[slot] = _Held(contents, [buffers], checker)
         # Writes only start with a submit.
         gpu.add({"do": "submit", "steps": [], "wait": False})
         gpu.flush()
@@ -94,9 +101,9 @@ class Executor:
                 self.gpu.compile(step, urgent=WATCH in plan.scratch)
         self.gpu.flush()
 
-    def _bind(self, plan: Plan, slot: Slot) -> tuple[list[Dispatch], dict[str, Buffer]]:
+    def _bind(self, plan: Plan, slot: Slot, placement: int = 0) -> tuple[list[Dispatch], dict[str, Buffer]]:
         """Plans share scratch buffers, which come in powers of two."""
-        buffers = dict(self._slots[slot].buffers)
+        buffers = dict(self._slots[slot].placements[placement])
         for name, size_bytes in plan.scratch.items():
             key = (name, size_bytes.bit_length())
             if key not in self._scratch:
@@ -169,14 +176,26 @@ class Executor:
             self.gpu.submit()
         return comparisons(self.gpu.flush([checker.results(len(checks))])[1])
 
-    def time(self, batches: Sequence[tuple[Plan, int, float]]) -> list[float]:
-        """The time of one repeat for each (Plan, repeats, estimated time of one repeat)."""
-        plans = {plan.id: plan for plan, _, _ in batches}
-        dispatches = {plan_id: self._bind(plan, "data")[0] for plan_id, plan in plans.items()}
+    def _place(self, placement: int) -> None:
+        """Copies the case's tensors until there is such a placement."""
+        gpu, placements = self.gpu, self._slots["data"].placements
+        while len(placements) <= placement:
+            placements.append({name: gpu.buffer(one.size_bytes) for name, one in placements[0].items()})
+            for name, copy in placements[-1].items():
+                gpu.copy(placements[0][name].whole, copy.id, 0)
+            gpu.flush()
+
+    def time(self, batches: Sequence[Batch]) -> list[float]:
+        """The time of one repeat in each."""
+        dispatches = {}
+        for plan, _, _, placement in batches:
+            if (plan.id, placement) not in dispatches:
+                self._place(placement)
+                dispatches[plan.id, placement] = self._bind(plan, "data", placement)[0]
         self._awake.wait()
         pending_us = 0.0
-        for plan, repeats, estimate_us in batches:
-            self.clock.span(dispatches[plan.id], repeats, estimate_us)
+        for plan, repeats, estimate_us, placement in batches:
+            self.clock.span(dispatches[plan.id, placement], repeats, estimate_us)
             pending_us += repeats * estimate_us
             if pending_us > SUBMIT_US:
                 self.gpu.submit()

@@ -3,7 +3,7 @@
 import struct
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from tuner.errors import TunerError
 from tuner.model.plan import Plan
@@ -70,6 +70,17 @@ class Check:
     fill: int = POISON
     """The word that outputs, scratch and the inputs' padding start as."""
     control: Control | None = None
+
+
+class Batch(NamedTuple):
+    """One timed pass."""
+
+    plan: Plan
+    repeats: int
+    estimate_us: float
+    """Of one repeat."""
+    placement: int = 0
+    """Which copy of the case's tensors it runs on."""
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from tuner.device.device import Device
 from tuner.device.protocol import DeviceFault
-from tuner.device.runs import WATCHDOG_US, CompileError
+from tuner.device.runs import WATCHDOG_US, Batch, CompileError
 from tuner.errors import TunerError
 from tuner.measure.stats import Samples, summarise
 from tuner.measure.stopwatch import Canary, Stopwatch, repeats_for
@@ -151,7 +151,7 @@ class Bench:
     ) -> Mapping[str, Samples]:
         """Samples by Plan id. Without `repeats`, each candidate gets what suits its time."""
         batches = {
-            c.plan.id: (c.plan, repeats or repeats_for(c.estimate_us), c.estimate_us) for c in candidates
+            c.plan.id: Batch(c.plan, repeats or repeats_for(c.estimate_us), c.estimate_us) for c in candidates
         }
         return self.stopwatch.rounds(batches, count) if batches else {}
 

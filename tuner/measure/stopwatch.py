@@ -7,15 +7,15 @@ import statistics
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import cycle
 from typing import Literal
 
 from tuner.device.busy_loop import CANARY_STEPS, busy_loop
+from tuner.device.runs import Batch
 from tuner.measure.stats import usable
 from tuner.model.case import Case
 from tuner.model.plan import Plan
 
-Batch = tuple[Plan, int, float]
-"""A Plan, its repeats in one timed pass, and an estimate of one repeat's time."""
 State = Literal["awake", "throttled", "disturbed"]
 
 # A pass has about 2.5 µs of overhead, so short kernels repeat until it lasts this long.
@@ -36,6 +36,11 @@ PATIENCE_S = 3.0
 SPELL_SHARE = 0.3
 SPELL_CANARIES = 10
 MAX_PASSES = 2000
+# Where its buffers lie moves a kernel that runs from the cache by up to 7%, and not every kernel alike. So
+# rounds take turns on this many copies of a case that small, after a few runs to fill the cache.
+PLACEMENTS = 3
+MAX_PLACED_BYTES = 64 << 20
+WARMING_REPEATS = 4
 
 
 def repeats_for(time_us: float) -> int:
@@ -95,11 +100,13 @@ class Stopwatch:
         patience_s: float = PATIENCE_S,
     ) -> None:
         self._run, self._canary, self._full_patience_s = run, canary, patience_s
-        self._probe: Batch = (
+        self._probe = Batch(
             Plan.of(case, [busy_loop(case.output_name, CANARY_STEPS)]),
             1,
             CANARY_ESTIMATE_US,
         )
+        self._placed = canary is not None and case.size_bytes <= MAX_PLACED_BYTES
+        self._placements = cycle(range(PLACEMENTS if self._placed else 1))
         self._random = random.Random()
         self._canaries_us: list[float] = []
         self._spell_us: list[float] = []
@@ -174,11 +181,17 @@ class Stopwatch:
 
     def _measure(self, batches: Mapping[str, Batch], count: int) -> list[_Round]:
         orders = [self._order(list(batches)) for _ in range(count)]
-        times = iter(
-            self._run([self._probe if key is None else batches[key] for order in orders for key in order])
-        )
-        measured = []
+        fastest = min(batches.values(), key=lambda batch: batch.estimate_us)
+        warming = [fastest._replace(repeats=min(fastest.repeats, WARMING_REPEATS))] if self._placed else []
+        passes = [
+            batch._replace(placement=placement)
+            for order, placement in zip(orders, self._placements, strict=False)
+            for batch in (*warming, *(self._probe if key is None else batches[key] for key in order))
+        ]
+        times, measured = iter(self._run(passes)), []
         for order in orders:
+            for _ in warming:
+                next(times)
             pairs = [(key, next(times)) for key in order]
             canaries = usable([time_us for key, time_us in pairs if key is None])
             if self._canary and canaries:

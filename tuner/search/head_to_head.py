@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from tuner.device.runs import WATCHDOG_US
+from tuner.device.runs import WATCHDOG_US, Batch
 from tuner.errors import TunerError
 from tuner.kernel.memory import require_host_memory
 from tuner.measure.stats import MIN_ROUNDS, ratio, summarise
@@ -70,7 +70,7 @@ def head_to_head(session: Session, name: str) -> HeadToHead:
     repeats = repeats_for(current.time_us)
     count = int(BUDGET_US / repeats / (current.time_us + previous.time_us))
     stopwatch = Stopwatch(device.time, case, session.canary)
-    batches = {key: (plans[winner.plan_id], repeats, winner.time_us) for key, winner in pair.items()}
+    batches = {key: Batch(plans[winner.plan_id], repeats, winner.time_us) for key, winner in pair.items()}
     samples = stopwatch.rounds(batches, max(2 * MIN_ROUNDS, min(MAX_ROUNDS, count)))
     found, now, before = (
         ratio(samples["now"], samples["before"]),
