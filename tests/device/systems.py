@@ -129,3 +129,15 @@ def short_of_memory(flag, size_bytes):
             Path(flag).unlink()
             raise _api.GPUValidationError("In wgpuDeviceCreateBuffer: Not enough memory left.")
         return real(device, **options)
+
+
+def room_for(count, size_bytes):
+    """No more than so many buffers of this size can be made, however many are freed."""
+    made = []
+
+    @_wrap(_api.GPUDevice, "create_buffer")
+    def _(real, device, **options):
+        made.append(options["size"])
+        if options["size"] == size_bytes and made.count(size_bytes) > count:
+            raise _api.GPUValidationError("In wgpuDeviceCreateBuffer: Not enough memory left.")
+        return real(device, **options)

@@ -221,3 +221,21 @@ def test_the_command_takes_a_name(cli, spec):
 def test_a_sampler_without_a_say_is_pointed_out(cli, spec, name, told):
     narrow = ("--set", "WORKGROUP_SIZE=64", "--set", "ITEMS=1")
     assert ("has no say" in cli("study", "small", "--spec", spec, *narrow, "--sampler", name).stderr) == told
+
+
+def test_a_study_that_a_caller_holds_stays_up_to_date():
+    proposals = Proposals([{"N": n} for n in range(4)])
+    study = proposals.study
+    for config in proposals.ask(4):
+        proposals.tell(config, config["N"] + 1.0)
+    assert [trial.value for trial in study.trials] == [1, 2, 3, 4]
+    with pytest.raises(TunerError, match="cannot be NaN"):
+        proposals.tell({"N": 0}, float("nan"))
+
+
+@pytest.mark.parametrize(
+    "options", [{"trials": 4.5}, *({"overrides": {"ITEMS": values}} for values in ("12", 2, []))]
+)
+def test_options_of_the_wrong_kind_are_refused(anew, spec, options):
+    with pytest.raises(TunerError, match=r"must be a (whole number|list)"):
+        anew(spec=spec).study(**options)

@@ -52,6 +52,7 @@ class Device:
         self._text, self._card, self._without, self._new_engine = text, card, set(without), engine
         self._adapter: Adapter | None = None
         self._slots: dict[Slot, Contents] = {}
+        self._short_of_memory = False
         self._turn: CardLock | None = None
         self._engine: Engine | None = None
         self._executor: Executor | None = None
@@ -106,6 +107,7 @@ class Device:
             if error.kind == "device":
                 # It may lack buffers that the executor counts on.
                 self._stop()
+                self._short_of_memory = True
                 raise DeviceFault("crashed", str(error)) from None
             raise
         except BaseException:
@@ -179,6 +181,7 @@ class Device:
     def load(self, slot: Slot, contents: Contents) -> None:
         if slot == "data":
             self._slots.clear()
+            self._short_of_memory = False
         self._ready()
         self._slots[slot] = contents
         try:
@@ -202,6 +205,9 @@ class Device:
         return self._call(lambda executor: executor.verify(checks, slot), work_s)
 
     def time(self, batches: Sequence[Batch]) -> list[float]:
+        """Once a buffer could not be made, the rest of the case does without copies of its tensors."""
+        if self._short_of_memory:
+            batches = [batch._replace(placement=0) for batch in batches]
         work_s = 10 * sum(batch.repeats * batch.estimate_us for batch in batches) / 1e6
         return self._call(lambda executor: executor.time(batches), work_s)
 

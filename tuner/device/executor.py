@@ -9,7 +9,7 @@ from tuner.device.checker import Checker, comparisons
 from tuner.device.clock import Clock, GpuClock, HostClock
 from tuner.device.gpu import Buffer, Gpu
 from tuner.device.keep_awake import KeepAwake
-from tuner.device.protocol import FEATURES, Dispatch
+from tuner.device.protocol import FEATURES, MAX_TIMED_PASSES, Dispatch
 from tuner.device.runs import (
     CONTROL,
     CONTROL_FORM,
@@ -187,6 +187,8 @@ class Executor:
 
     def time(self, batches: Sequence[Batch]) -> list[float]:
         """The time of one repeat in each."""
+        if len(batches) > MAX_TIMED_PASSES:
+            return self.time(batches[:MAX_TIMED_PASSES]) + self.time(batches[MAX_TIMED_PASSES:])
         dispatches = {}
         for plan, _, _, placement in batches:
             if (plan.id, placement) not in dispatches:

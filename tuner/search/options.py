@@ -1,6 +1,8 @@
 """What a user can ask of a study, and how a study reports as it goes."""
 
+from collections.abc import Sized
 from dataclasses import dataclass, field
+from numbers import Integral
 
 from tuner.errors import TunerError, Unsupported, UsageError
 from tuner.model.adapter import Profile
@@ -26,6 +28,13 @@ class Options:
         for name, bound in (("trials", self.trials), ("budget", self.budget_s)):
             if bound is not None and not bound > 0:
                 raise UsageError(f"{name} must be more than 0, not {bound}")
+        if not isinstance(self.trials, Integral | None):
+            raise UsageError(f"trials must be a whole number, not {self.trials!r}")
+        for name, values in self.overrides.items():
+            if isinstance(values, str) or not isinstance(values, Sized) or not len(values):
+                raise UsageError(
+                    f"the override of {name} must be a list of one or more values, not {values!r}"
+                )
         check_sampler(self.sampler)
 
 

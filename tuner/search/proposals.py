@@ -12,7 +12,7 @@ from itertools import chain, islice
 import optuna
 from optuna.trial import TrialState
 
-from tuner.errors import TunerError
+from tuner.errors import TunerError, UsageError
 from tuner.model.case import Config, Knobs
 from tuner.search.any_sampler import Rounding, StandIns, bears_rounding, chosen_sampler
 from tuner.search.parameters import LegalConfigs, Parameters, knob_columns
@@ -72,12 +72,13 @@ class Proposals:
         self._times_us: dict[int, float] = {}
         self._unheard_results: list[int] = []
         self._proposed = Counter[int]()
+        self._shown = False
 
     @property
     def study(self) -> optuna.Study:
         """Its parameters are the knobs. A config that failed or is illegal has the value infinity."""
-        with self._sampling():
-            self._catch_up()
+        self._shown = True
+        self._show()
         return self._study
 
     def ask(self, count: int) -> list[Config]:
@@ -94,6 +95,7 @@ class Proposals:
         if len(positions) < count:
             with self._sampling():
                 positions += [self._sample() for _ in range(count - len(positions))]
+        self._show()
         return [self._legal.configs[position] for position in positions]
 
     def tell(self, config: Config, time_us: float | None) -> None:
@@ -101,6 +103,8 @@ class Proposals:
 
         Stored trials may repeat a config or lie outside today's space: such a result is passed over.
         """
+        if time_us is not None and math.isnan(time_us):
+            raise UsageError("a time cannot be NaN; tell None for a config that failed")
         position = self._legal.position(config)
         if position is None or position in self._times_us:
             return
@@ -108,6 +112,13 @@ class Proposals:
         # Samplers learn nothing from a trial in Optuna's failed state, and would go back to its config.
         self._times_us[position] = math.inf if time_us is None else time_us
         self._unheard_results.append(position)
+        self._show()
+
+    def _show(self) -> None:
+        """Keeps the study up to date for a caller who holds it."""
+        if self._shown:
+            with self._sampling():
+                self._catch_up()
 
     @cached_property
     def _study(self) -> _AskedStudy:
