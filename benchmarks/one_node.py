@@ -35,6 +35,8 @@ def schema_of(op: str, domain: str | None = None) -> Any:
 def _places(kernel: Kernel, schema: Any, side: Side, given: Collection[str]) -> list[str]:
     """The kernel's names in the node's order, with an empty one for each tensor that is left out."""
     ours = {"inputs": kernel.inputs + kernel.host_inputs, "outputs": kernel.outputs}[side]
+    # ONNX Runtime has one form of each op, with one place for an output that goes by several names.
+    ours = tuple(given) if len(ours) > len(getattr(schema, side)) and side == "outputs" else ours
     names = TensorNames(ours, aliases=kernel.aliases)
     placed = [names.own(parameter.name) for parameter in getattr(schema, side)]
     for index, name in enumerate(ours[: len(placed)]):

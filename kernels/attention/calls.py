@@ -24,22 +24,9 @@ LOWEST_FLOAT = -float.fromhex("0x1.fffffep+127")
 
 
 def multi_head(shapes: Shapes, attrs: Attrs, *, keeps_present: bool = False) -> Problem:
-    for name in ("query", "key"):
-        if len(shapes.get(name, ())) == 5:
-            raise Unsupported(f"a packed {name} of rank 5 is not supported")
-    if not _both(shapes, "key", "value"):
-        raise ValueError("key and value are missing")
     heads = _count(attrs, "num_heads")
-    query = _split(shapes, "query", heads)
-    batch, by_head = query.shape[0], len(shapes["key"]) == 4
-    if by_head:
-        key = View.by_head("key", _require(shapes, "key", batch, heads, None, query.size))
-        value = View.by_head("value", _require(shapes, "value", batch, heads, key.positions, None))
-    else:
-        _require(shapes, "key", batch, None, heads * query.size)
-        key = _split(shapes, "key", heads)
-        _require(shapes, "value", batch, key.positions, None)
-        value = _split(shapes, "value", heads)
+    query, key, value = _headed_views(shapes, heads)
+    batch, by_head = query.shape[0], len(shapes.get("key", ())) == 4
     past = _past(shapes, key, value)
     if past and by_head:
         raise Unsupported("past_key beside a key of rank 4 is not supported")
@@ -71,7 +58,29 @@ def multi_head(shapes: Shapes, attrs: Attrs, *, keeps_present: bool = False) -> 
     )
 
 
-def group_query(shapes: Shapes, attrs: Attrs) -> Problem:
+def _headed_views(shapes: Shapes, heads: int) -> tuple[View, ...]:
+    if len(shapes["query"]) == 5:
+        if "key" in shapes or "value" in shapes:
+            raise ValueError("a query of rank 5 holds the key and the value too")
+        return View.packed("query", _require(shapes, "query", None, None, heads, 3, None))
+    query = _split(shapes, "query", heads)
+    batch = query.shape[0]
+    if len(shapes.get("key", ())) == 5:
+        if "value" in shapes:
+            raise ValueError("a key of rank 5 holds the value too")
+        return query, *View.packed("key", _require(shapes, "key", batch, None, heads, 2, query.size))
+    if not _both(shapes, "key", "value"):
+        raise ValueError("key and value are missing")
+    if len(shapes["key"]) == 4:
+        key = View.by_head("key", _require(shapes, "key", batch, heads, None, query.size))
+        return query, key, View.by_head("value", _require(shapes, "value", batch, heads, key.positions, None))
+    positions = _require(shapes, "key", batch, None, heads * query.size)[1]
+    _require(shapes, "value", batch, positions, None)
+    return query, _split(shapes, "key", heads), _split(shapes, "value", heads)
+
+
+def group_query(shapes: Shapes, attrs: Attrs, *, grows: bool) -> Problem:
+    """A cache that `grows` is copied to a present with room for the new keys. Any other is in place."""
     query, key, value = _grouped_views(shapes, _count(attrs, "num_heads"), _count(attrs, "kv_num_heads"))
     for name, count in (("seqlens_k", query.shape[0]), ("total_sequence_length", 1)):
         if math.prod(shapes[name]) != count:
@@ -88,12 +97,12 @@ def group_query(shapes: Shapes, attrs: Attrs) -> Problem:
     causal, rotates, past = _flag(attrs, "causal"), _flag(attrs, "do_rotary"), _past(shapes, key, value)
     if not causal and (past or window or rotates):
         raise Unsupported("causal=0 is not supported with past_key, local_window_size or do_rotary")
-    if past and past[0].positions < query.positions:
+    capacity = key.positions if not past else past[0].positions + key.positions * grows
+    present: Pair | None = _cache("present" if grows else "past", key, value, capacity)
+    if past and capacity < query.positions:
         raise Unsupported(
-            f"a cache that grows is not supported: past_key has {past[0].positions} positions, and is "
-            f"updated in place with {query.positions} new ones"
+            f"the cache has {capacity} positions, which is too few for {query.positions} queries"
         )
-    present: Pair | None = past or _cache("past", key, value, key.positions)
     if past and not key.positions and not rotates:
         # Another layer has filled the cache, and this one only reads it.
         (key, value), past, present = past, None, None
@@ -103,11 +112,11 @@ def group_query(shapes: Shapes, attrs: Attrs) -> Problem:
         )
     return replace(
         _problem(query, key, value, attrs),
-        past=past,
+        past=past if past and past[0].positions else None,
         present=present,
         limited=True,
         causal=causal,
-        window=window if window < (past[0] if past else key).positions else 0,
+        window=window if window < capacity else 0,
         softcap=softcap,
         rotary=_rotary(shapes, query.size, query.positions) if rotates else 0,
         interleaved=_flag(attrs, "rotary_interleaved"),

@@ -47,7 +47,7 @@ class _Set:
             least, most = self.problem.least_length, self.problem.capacity
             lengths = np.resize([least + int(share * (most - least)) for share in shares], self.problem.batch)
             self.inputs["seqlens_k"].flat[:] = lengths - 1
-            self.inputs["total_sequence_length"].flat[:] = lengths.max()
+            self.inputs["total_sequence_length"].flat[:] = self.problem.total_length(lengths)
 
     def set_mask(self, *lengths: int, from_end: bool = False) -> None:
         """How many keys each row keeps, in turn."""

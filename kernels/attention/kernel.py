@@ -28,6 +28,7 @@ from tuner.kernel import (
 )
 
 from .calls import Attrs, Shapes, group_query, multi_head
+from .fused import product_and_attention
 from .hard import hard_sets
 from .layouts import TUNABLES, fits
 from .passes import plan_of
@@ -36,6 +37,12 @@ from .reference import Operands, attend, cache_bound, output_bound
 from .shortlist import default_config, shortlist
 
 INTEGERS = ("key_padding_mask", "seqlens_k", "total_sequence_length")
+PAST, PRESENT = ("past_key", "past_value"), ("present_key", "present_value")
+
+
+def _caches(case: Case) -> dict[str, str]:
+    """Whether each output of the cache holds the keys or the values."""
+    return {name: name.partition("_")[2] for name in case.outputs if name != "output"}
 
 
 class Attention(Kernel):
@@ -56,7 +63,8 @@ class Attention(Kernel):
         # `legal` asks for it thousands of times in a row.
         if (last := self._last) is None or last[0] is not case:
             shapes = {name: tensor.shape for name, tensor in case.inputs.items()}
-            last = self._last = case, self.read(shapes, self.with_defaults(case.attrs), case.outputs)
+            outputs = case.outputs or self.renamed_outputs(case, None).values()
+            last = self._last = case, self.read(shapes, self.with_defaults(case.attrs), outputs)
         return last[1]
 
     def output_dtypes(self, inputs: Mapping[str, str], attrs: Attrs) -> Mapping[str, str]:
@@ -73,7 +81,7 @@ class Attention(Kernel):
         return dict.fromkeys(self.outputs, dtype)
 
     def output_shape(self, shapes: Shapes, attrs: Attrs) -> Mapping[str, Shape]:
-        problem = self.read(shapes, self.with_defaults(attrs))
+        problem = self.read(shapes, self.with_defaults(attrs), PRESENT if "past_key" in shapes else ())
         output = (problem.batch, problem.queries, problem.heads * problem.value.size)
         in_place = {name: shapes[name] for name in self.outputs if name in shapes}
         return {"output": output, **in_place, **{view.tensor: view.shape for view in problem.present or ()}}
@@ -122,16 +130,14 @@ class Attention(Kernel):
 
     def reference(self, case: Case, inputs: Arrays) -> Arrays:
         operands = Operands.of(self.problem(case), inputs, case.dtype)
-        results = dict(zip(self.outputs, (attend(operands), operands.key, operands.value), strict=True))
-        return {name: results[name] for name in case.outputs}
+        caches = {name: getattr(operands, part) for name, part in _caches(case).items()}
+        return {"output": attend(operands), **caches}
 
     def tolerance(self, case: Case, inputs: Arrays, expected: Any) -> Mapping[str, Tolerance]:
         operands = Operands.of(self.problem(case), inputs, case.dtype)
-        bounds = {"output": Tolerance(output_bound(operands, case.dtype))}
-        for name, part in zip(self.outputs[1:], ("key", "value"), strict=True):
-            if name in case.outputs:
-                bounds[name] = Tolerance(cache_bound(operands, part, case.dtype))
-        return bounds
+        caches = {name: cache_bound(operands, part, case.dtype) for name, part in _caches(case).items()}
+        bounds = {"output": output_bound(operands, case.dtype), **caches}
+        return {name: Tolerance(bound) for name, bound in bounds.items()}
 
     def hard_inputs(self, case: Case, inputs: Arrays) -> Iterable[tuple[str, Arrays]]:
         return hard_sets(self.problem(case), inputs)
@@ -144,10 +150,11 @@ class MultiHeadAttention(Attention):
         *("query", "key", "value", "bias", "key_padding_mask", "attention_bias", "past_key", "past_value"),
         *refused,
     )
-    outputs = ("output", "present_key", "present_value")
+    outputs = ("output", *PRESENT)
     optional = (*inputs[1:], *outputs[1:])
     defaults: Mapping[str, Any] = {"scale": 0.0, "unidirectional": 0, "mask_filter_value": -10000.0}
     attributes = ("num_heads", *defaults)
+    import_hints = ImportHints(splits={"com.microsoft.Attention": product_and_attention})
 
     def read(self, shapes: Shapes, attrs: Attrs, outputs: Iterable[str] = ()) -> Problem:
         return multi_head(shapes, attrs, keeps_present=any(name != "output" for name in outputs))
@@ -181,9 +188,9 @@ class GroupQueryAttention(Attention):
         *("query", "key", "value", "past_key", "past_value", "seqlens_k", "total_sequence_length"),
         *("cos_cache", "sin_cache", *refused),
     )
-    outputs = ("output", "past_key", "past_value")
-    aliases: Mapping[str, str] = {"present_key": "past_key", "present_value": "past_value"}
-    optional = ("key", "value", "past_key", "past_value", "cos_cache", "sin_cache", *refused)
+    outputs = ("output", *PAST, *PRESENT)
+    on_request = PRESENT
+    optional = ("key", "value", *PAST, *PRESENT, "cos_cache", "sin_cache", *refused)
     fixed: Mapping[str, Any] = {
         "sliding_window_cache": 0,
         "qk_output": 0,
@@ -205,20 +212,35 @@ class GroupQueryAttention(Attention):
     import_hints = ImportHints(ranges={"cos_cache": (-1, 1), "sin_cache": (-1, 1)})
 
     def read(self, shapes: Shapes, attrs: Attrs, outputs: Iterable[str] = ()) -> Problem:
-        return group_query(shapes, attrs)
+        return group_query(shapes, attrs, grows=any(name in PRESENT for name in outputs))
+
+    def renamed_outputs(self, case: Case, data: Arrays | None) -> Mapping[str, str]:
+        """A cache is in place, and goes by the past's names, unless it outgrows the past."""
+        past, query = case.inputs.get("past_key"), case.inputs["query"]
+        if not past or (len(past.shape), len(query.shape)) != (4, 3):
+            grows = False
+        elif listed := [case.outputs[name].shape for name in _caches(case)]:
+            grows = listed[0][2:3] != past.shape[2:3]
+        else:
+            total = int(data["total_sequence_length"].max(initial=0)) if data else self._stated_total(case)
+            grows = past.shape[2] < query.shape[1] or past.shape[2] < total
+        return dict(zip(PAST, PRESENT, strict=True) if grows else zip(PRESENT, PAST, strict=True))
+
+    def _stated_total(self, case: Case) -> int:
+        return int(max(case.inputs["total_sequence_length"].data.get("values", ()), default=0))
 
     def _require_room(self, case: Case, source: str, length: int) -> None:
         if length > (capacity := self.problem(case).capacity):
-            raise Unsupported(
-                f"a cache that grows is not supported: {source} is {length}, and past_key has "
-                f"{capacity} positions; give it room for all of them"
-            )
+            raise Unsupported(f"{source} is {length}, and the cache has only {capacity} positions")
 
     def check(self, case: Case) -> None:
-        (total,) = case.inputs["total_sequence_length"].data.get("values", [0])[:1]
-        self._require_room(case, "total_sequence_length", total)
-        if (present := case.outputs.get("past_key")) and len(present.shape) == 4:
-            self._require_room(case, "the length of present_key", present.shape[2])
+        self._require_room(case, "total_sequence_length", self._stated_total(case))
+        present, capacity = case.outputs.get("present_key"), self.problem(case).capacity
+        if present and len(present.shape) == 4 and present.shape[2] != capacity:
+            raise Unsupported(
+                f"present_key has {present.shape[2]} positions; it may have those of past_key, or those and "
+                f"the new ones, which is {capacity}"
+            )
 
     def check_values(self, case: Case, inputs: Arrays) -> None:
         length = int(inputs["seqlens_k"].max(initial=0)) + 1
@@ -232,7 +254,7 @@ class GroupQueryAttention(Attention):
         lengths = np.clip(inputs["seqlens_k"], 0, problem.capacity - 1)
         if not case.inputs["seqlens_k"].data:
             lengths[...] = problem.capacity - 1
-        return {"seqlens_k": lengths, "total_sequence_length": max(lengths.max() + 1, problem.queries)}
+        return {"seqlens_k": lengths, "total_sequence_length": problem.total_length(problem.lengths(lengths))}
 
     def touched_bytes(self, case: Case) -> Mapping[str, int]:
         problem, lengths = self.problem(case), self._stated_lengths(case).tolist()
@@ -240,7 +262,9 @@ class GroupQueryAttention(Attention):
         ranges = (problem.key_range(length - problem.queries, length - 1, length) for length in lengths)
         cache = sum(end - start for start, end in ranges) * problem.kv_heads * problem.key.size * element
         angles = len(set(lengths)) * problem.queries * problem.rotary // 2 * element
-        sizes = {"past_key": cache, "past_value": cache, "cos_cache": angles, "sin_cache": angles}
+        sizes = {"cos_cache": angles, "sin_cache": angles}
+        if "present_key" not in case.outputs:
+            sizes |= dict.fromkeys(PAST, cache)
         return {
             name: min(size, case.tensors[name].size_bytes)
             for name, size in sizes.items()

@@ -1,6 +1,7 @@
 """The Plan of a config: the cache's update, the attention itself, and the merge of its splits."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 from tuner.kernel import FLOAT_BYTES, Case, Pass, Plan, Templates, ceil_div, grid_for, make_pass, matrix_shape
@@ -11,6 +12,7 @@ from .problem import CHUNK, Problem, View
 TEMPLATES = Templates(__file__)
 LOG2E = math.log2(math.e)
 HELPER_THREADS = 128
+SIDES = ("key", "value")
 # The splits that one thread of the merge reads, at most.
 SPLITS_EACH = 9
 # A thread appends several chunks once there are this many, since workgroups are costly to start.
@@ -30,9 +32,19 @@ def plan_of(case: Case, problem: Problem, config: Any) -> Plan:
     appends_each = APPENDS_EACH if appended >= MANY_CHUNKS else 1
     # Keys that are changed or moved are worth a pass, so that this is done once. It also saves bindings.
     # Any others are appended by further workgroups of the last pass.
-    appends_first = bool(cache) and (bool(problem.rotary) or not problem.limited)
+    appends_first = bool(cache) and (bool(problem.rotary) or problem.moves_past or not problem.limited)
+    # One pass would then bind nine buffers.
+    apart = problem.moves_past and bool(problem.rotary) and problem.key.tensor != problem.value.tensor
 
-    def step(name: str, groups: int, threads: int, written: list[str], /, **values: object) -> Pass:
+    def step(
+        name: str,
+        groups: int,
+        threads: int,
+        written: list[str],
+        /,
+        sides: Sequence[str] = SIDES,
+        **values: object,
+    ) -> Pass:
         appends = bool(cache) and (name == "append" if appends_first else "output" in written)
         grid = grid_for(groups + appends * ceil_div(appended, threads * appends_each))
         wgsl = TEMPLATES.render(
@@ -46,6 +58,7 @@ def plan_of(case: Case, problem: Problem, config: Any) -> Plan:
             value_quads=quads,
             angle_rows=case.inputs["cos_cache"].shape[0] if problem.rotary else 0,
             appends=appends,
+            sides=sides,
             appended=appended,
             appends_each=appends_each,
             log2e=LOG2E,
@@ -58,7 +71,8 @@ def plan_of(case: Case, problem: Problem, config: Any) -> Plan:
         )
         return make_pass(wgsl, grid, needs_zeros=False)
 
-    passes = [step("append", 0, HELPER_THREADS, [])] if appends_first else []
+    first = [] if not appends_first else [SIDES[:1], SIDES[1:]] if apart else [SIDES]
+    passes = [step("append", 0, HELPER_THREADS, [], sides) for sides in first]
     passes.append(
         step(
             "matrix" if shape else config["VARIANT"],

@@ -34,6 +34,13 @@ class View:
             tensor, (batch, heads, positions, size), (heads * positions * size, positions * size, size)
         )
 
+    @classmethod
+    def packed(cls, tensor: str, shape: Shape) -> tuple["View", ...]:
+        """One for each part of [batch, positions, heads, parts, size]."""
+        batch, positions, heads, parts, size = shape
+        strides = (positions * heads * parts * size, parts * size, heads * parts * size)
+        return tuple(cls(tensor, (batch, heads, positions, size), strides, i * size) for i in range(parts))
+
     @property
     def positions(self) -> int:
         return self.shape[2]
@@ -126,6 +133,10 @@ class Problem:
         return self.past is not None and self.past == self.present
 
     @property
+    def moves_past(self) -> bool:
+        return self.past is not None and not self.in_place
+
+    @property
     def past_varies(self) -> bool:
         return self.causal and self.least_length < self.capacity
 
@@ -142,6 +153,10 @@ class Problem:
         if seqlens_k is None:
             return np.full(self.batch, self.capacity)
         return np.asarray(np.clip(seqlens_k.ravel().astype(np.int64) + 1, self.least_length, self.capacity))
+
+    def total_length(self, lengths: Array) -> int:
+        """`total_sequence_length`, from which ONNX Runtime takes the length of a cache that grows."""
+        return self.capacity if self.moves_past else int(lengths.max())
 
     def pasts(self, lengths: Array) -> Array:
         """For each batch, the keys that come before the new ones, or before the first query's own."""

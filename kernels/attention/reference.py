@@ -44,6 +44,8 @@ class Operands:
             if problem.past:
                 cache[:, :, : problem.past[side].positions] = inputs[problem.past[side].tensor]
             for batch, past in enumerate(pasts):
+                if not problem.in_place:
+                    cache[batch, :, past:] = 0
                 cache[batch, :, past : past + problem.key.positions] = parts[side + 1][batch].astype(dtype)
             parts[side + 1] = cache
         return cls(problem, inputs, parts[0], parts[1], parts[2], lengths, pasts)

@@ -2,6 +2,7 @@
 
 import random
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -70,6 +71,14 @@ def gqa(
     return GQA, tensors(dtype, shapes | more), heads | (attrs or {})
 
 
+def growing(queries, past, size=16, dtype="float32", *, batch=1, **more):
+    total = Tensor((1,), "int32", {"kind": "values", "values": [past + queries]})
+    cache = dict.fromkeys(("past_key", "past_value"), (batch, 2, past, size))
+    return gqa(
+        queries, past + queries, size, dtype, batch=batch, total_sequence_length=total, **cache, **more
+    )
+
+
 def lengths(*values):
     return Tensor((len(values),), "int32", {"kind": "values", "values": list(values)})
 
@@ -109,6 +118,9 @@ CALLS = {
     "rotary": gqa(4, size=32, rotary=32, packed=True),
     "partly rotary": gqa(1, size=32, batch=2, rotary=16, seqlens_k=lengths(3, 11)),
     "interleaved": gqa(6, 6, size=32, dtype="float16", rotary=32, attrs={"rotary_interleaved": 1}),
+    "a cache that grows": growing(1, 9, batch=3, rotary=16, seqlens_k=lengths(9, 0, 4)),
+    "a cache that grows by a chunk": growing(3, 5, dtype="float16", attrs={"local_window_size": 6}),
+    "an empty past": growing(4, 0),
 }
 
 
@@ -120,7 +132,7 @@ def test_onnx_runtime_agrees_with_the_reference(catalog, name):
     sets = [("data", data), *loaded.kernel.hard_inputs(case, data)]
     for label, inputs in sets:
         theirs = on_the_cpu(loaded.kernel, case, inputs)
-        if "seqlens_k" in inputs and "past_key" in inputs:
+        if case.in_place:
             # It was not given one buffer for both, so it has zeros where ours keeps what was there.
             for batch, last in enumerate(inputs["seqlens_k"]):
                 for side in ("past_key", "past_value"):
@@ -304,7 +316,7 @@ def test_the_hard_inputs_show_a_long_window_that_is_off_by_one(device, catalog, 
 
 
 @pytest.mark.parametrize(
-    ("last", "error", "message"), [(20, Unsupported, "a cache that grows"), (8, UsageError, "has 8 rows")]
+    ("last", "error", "message"), [(20, Unsupported, "only 20 positions"), (8, UsageError, "has 8 rows")]
 )
 def test_run_refuses_a_length_that_the_shader_would_clamp(catalog, last, error, message):
     op, given, attrs = gqa(rotary=16, cos_cache=(8, 8), sin_cache=(8, 8))
@@ -314,12 +326,53 @@ def test_run_refuses_a_length_that_the_shader_would_clamp(catalog, last, error, 
         prepare(catalog, op, arrays | {"seqlens_k": np.int32([last])}, attrs)
 
 
-def test_a_present_that_is_longer_than_the_past_is_unsupported_and_no_mistake(catalog):
+@pytest.mark.parametrize("prefix", ["past", "present"])
+def test_the_length_of_a_present_tells_whether_the_cache_is_in_place(catalog, prefix):
     case = catalog.call(*gqa())
-    batch, heads, positions, size = case.outputs["past_key"].shape
-    longer = Tensor((batch, heads, positions + 1, size), case.dtype)
-    with pytest.raises(Unsupported, match="a cache that grows"):
-        catalog.checked(Case(case.op, case.inputs, {**case.outputs, "past_key": longer}, case.attrs))
+
+    def with_present(positions):
+        cache = dict.fromkeys((f"{prefix}_key", f"{prefix}_value"), Tensor((1, 2, positions, 16), "float32"))
+        return catalog.checked(replace(case, outputs={"output": case.output, **cache}))
+
+    assert with_present(20).id == case.id and case.in_place == ["past_key", "past_value"]
+    assert list(with_present(21).outputs) == ["output", "present_key", "present_value"]
+    with pytest.raises(Unsupported, match="present_key has 22 positions"):
+        with_present(22)
+
+
+def test_run_lets_the_cache_grow_where_the_total_length_exceeds_it(catalog):
+    op, given, attrs = gqa()
+    arrays = {name: np.zeros(one.shape, one.dtype) for name, one in given.items()}
+    arrays |= {"seqlens_k": np.int32([20]), "total_sequence_length": np.int32([21])}
+    assert prepare(catalog, op, arrays, attrs)[0].outputs["present_key"].shape == (1, 2, 21, 16)
+
+
+@pytest.mark.parametrize("packed", ["query", "key"])
+def test_packed_tensors_give_what_their_parts_do(device, catalog, packed):
+    case = catalog.call(*mha(7, 7, bias=(48,), key_padding_mask=(3,)))
+    inputs = arranged(catalog.ops[MHA], case, generate_inputs(case))
+    theirs = on_the_cpu(catalog.ops[MHA].kernel, case, inputs)["output"]
+    parts = ["query", "key", "value"][packed == "key" :]
+    inputs[packed] = np.stack([inputs.pop(part).reshape(3, 7, 2, 8) for part in parts], axis=3)
+    default = [space_of(device, catalog, case).default]
+    np.testing.assert_allclose(
+        outputs(device, catalog, MHA, inputs, case.attrs, default)[0], theirs, atol=1e-5
+    )
+    assert_right(device, catalog, prepare(catalog, MHA, inputs, case.attrs)[0], default)
+
+
+def test_a_fused_attention_is_a_product_and_a_packed_attention(catalog):
+    shapes = {"input": (3, 7, 10), "weights": (10, 48), "bias": (48,), "key_padding_mask": (3,)}
+    given, attrs = tensors("float32", shapes), {"num_heads": 2, "unidirectional": 1}
+    split = catalog.ops[MHA].kernel.import_hints.splits["com.microsoft.Attention"]
+    product, attention = map(catalog.checked, split(list(given.values()), attrs))
+    data = generate_inputs(Case("Attention", given, {})) | {"key_padding_mask": np.int32([7, 2, 5])}
+    fused = SimpleNamespace(inputs=tuple(given), host_inputs=(), outputs=("output",), aliases={})
+    theirs = on_the_cpu(fused, Case("Attention", given, attention.outputs, attrs), data, "com.microsoft")
+    by_head = data["weights"].reshape(10, 3, 2, 8).swapaxes(1, 2).reshape(product.inputs["b"].shape)
+    query = (data["input"] @ by_head).reshape(attention.inputs["query"].shape)
+    ours = catalog.ops[MHA].kernel.reference(attention, {**data, "query": query})
+    np.testing.assert_allclose(ours["output"], theirs["output"], atol=1e-4)
 
 
 def test_the_floor_counts_only_the_keys_in_use(catalog):
@@ -333,7 +386,7 @@ def test_the_floor_counts_only_the_keys_in_use(catalog):
     ("call", "error", "message"),
     [
         (mha(cache_indirection=(3, 1, 7)), Unsupported, "cache_indirection"),
-        (mha(query=(3, 5, 2, 3, 8), key=None, value=None), Unsupported, "packed query"),
+        (mha(query=(3, 5, 2, 3, 8)), UsageError, "holds the key and the value too"),
         (mha(attrs=CAUSAL), Unsupported, "unidirectional"),
         (mha(value=Tensor((3, 7, 16), "float16")), Unsupported, "value is float16"),
         (gqa(head_sink=(4,)), Unsupported, "head_sink"),
@@ -342,7 +395,7 @@ def test_the_floor_counts_only_the_keys_in_use(catalog):
         (gqa(attrs={"softcap": 1e8}), Unsupported, "softcap is"),
         (gqa(attrs={"softcap": 1e-40}), Unsupported, "softcap is"),
         (mha(attrs={"scale": 3e38}), Unsupported, "a scale beyond"),
-        (gqa(30, 20), Unsupported, "a cache that grows"),
+        (gqa(30, 20, key=(1, 0, 32), value=(1, 0, 32)), Unsupported, "too few for 30 queries"),
         (mha(key_padding_mask=(6,)), UsageError, "key_padding_mask must be"),
         (mha(attention_bias=(2, 2, 5, 7)), UsageError, "attention_bias must start"),
         (mha(attrs={"num_heads": 3}), UsageError, "does not divide into 3 heads"),

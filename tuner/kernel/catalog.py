@@ -134,12 +134,15 @@ def _checked(
     call = Case(case.op, inputs, {}, attrs)
     with blamed(loaded.folder):
         dtypes = kernel.output_dtypes({name: one.dtype for name, one in inputs.items()}, attrs) or {}
+        renamed = kernel.renamed_outputs(replace(call, outputs=case.outputs), data)
+    listed = TensorNames(outputs=tuple(renamed.values()), aliases=renamed).renamed("outputs", case.outputs)
     shapes = _stated_shapes(
-        loaded, replace(call, outputs=case.outputs), next(iter(kernel.outputs or case.outputs), kernel.output)
+        loaded, replace(call, outputs=listed), next(iter(kernel.outputs or listed), kernel.output)
     )
-    outputs = case.outputs or {
-        name: Tensor(one.shape, dtypes.get(name, one.dtype))
+    outputs = listed or {
+        own: Tensor(shapes.get(own, one.shape), dtypes.get(own, one.dtype))
         for name, one in inferred(loaded, call, shapes, examples, data).items()
+        for own in [renamed.get(name, name)]
     }
     for name, tensor in outputs.items():
         if dtypes.get(name, tensor.dtype) != tensor.dtype:

@@ -1,9 +1,15 @@
 """What `tuner import` needs to know of an op, beyond what a model and ONNX's schemas say."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from numbers import Real
+from typing import Any
+
+from tuner.model.case import Case, Tensor
+
+Split = Callable[[Sequence[Tensor | None], Mapping[str, Any]], Sequence[Case]]
+"""The calls that a node makes, from its inputs in order and its attributes. They need no outputs."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,6 +25,8 @@ class ImportHints:
     """Scalar inputs that keep the model's value, each with the one to use where only a run would tell."""
     operations: str | None = None
     """The arithmetic of one call, as the expression of a spec's `gflops` metric."""
+    splits: Mapping[str, Split] = field(default_factory=dict)
+    """Fused ops without a kernel, by domain and name, that a runtime computes as this op and others."""
 
     def __post_init__(self) -> None:
         for name, ends in self.ranges.items():

@@ -110,6 +110,13 @@ class Kernel(ABC):
         """Each output's dtype, given the inputs'. Raises `Unsupported` for a call that it does not take."""
         return None
 
+    def renamed_outputs(self, case: Case, data: Arrays | None) -> Mapping[str, str]:
+        """For an op with several forms: the name that an output has in the form of this call.
+
+        `case.outputs` are those that a spec or a model lists, if any. `data` are a caller's arrays.
+        """
+        return {}
+
     def check(self, case: Case) -> None:  # noqa: B027
         """Raises ValueError for a bad call that only its shapes and dtypes together show."""
 
