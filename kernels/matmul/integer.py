@@ -11,6 +11,7 @@ from tuner.kernel import (
     MATRIX_SHAPES,
     Array,
     Arrays,
+    Capabilities,
     Case,
     Config,
     ImportHints,
@@ -38,13 +39,14 @@ def _point_shapes(name: str, shape: Shape) -> list[Shape]:
 
 def _has_points(case: Case) -> bool:
     """Where a and b differ in sign, the unsigned one is shifted, as if by a zero point."""
-    return len(case.inputs) > 2 or case.inputs["a"].dtype != case.inputs["b"].dtype
+    given = any(f"{name}_zero_point" in case.inputs for name in "ab")
+    return given or case.inputs["a"].dtype != case.inputs["b"].dtype
 
 
 class MatMulInteger(Dense):
     op = "MatMulInteger"
-    inputs = ("a", "b", "a_zero_point", "b_zero_point")
-    optional = ("a_zero_point", "b_zero_point")
+    inputs: tuple[str, ...] = ("a", "b", "a_zero_point", "b_zero_point")
+    optional: tuple[str, ...] = ("a_zero_point", "b_zero_point")
     dtypes = None
     import_hints = ImportHints(operations="2 * numel(shapes.y) * dim(shapes.a, -1)")
     operands = "integer.wgsl.jinja"
@@ -78,17 +80,26 @@ class MatMulInteger(Dense):
     def operations(self, case: Case) -> int:
         return 2 * case.output.count * case.inputs["a"].shape[-1]
 
+    def has_matrices(self, case: Case, capabilities: Capabilities) -> bool:
+        return False
+
     def loads(self, case: Case, config: Config) -> tuple[Loads, Loads]:
         return Loads("k", 4), Loads("n", 4)
 
     def values(self, case: Case, config: Config) -> Mapping[str, object]:
         signed = any(tensor.dtype == "int8" for tensor in case.inputs.values())
-        own = {"tensors": case.inputs, "signed": signed, "totals": _has_points(case)}
+        own = {
+            "tensors": case.inputs,
+            "signed": signed,
+            "points": _has_points(case),
+            "scaled": case.output.is_float,
+        }
         return {**super().values(case, config), **own}
 
     def passes(self, case: Case, config: Config) -> tuple[list[Pass], dict[str, int]]:
         passes, scratch = super().passes(case, config)
-        if not _has_points(case):
+        scaled = case.output.is_float
+        if not _has_points(case) and not scaled:
             return passes, scratch
         size = self.product(case)
         groups = size.batch * (ceil_div(size.m, TOTALS_LINES) + ceil_div(size.n, TOTALS_LINES))
@@ -101,7 +112,7 @@ class MatMulInteger(Dense):
             lines=TOTALS_LINES,
             SPLIT_K=1,
         )
-        return [totals, *passes], scratch | {"totals": size.batch * (size.m + size.n) * 4}
+        return [totals, *passes], scratch | {"totals": (size.batch * (size.m + size.n) + scaled * size.n) * 4}
 
     def reference(self, case: Case, inputs: Arrays) -> Array:
         """In floats, which hold these sums exactly and are far quicker to multiply."""

@@ -3,6 +3,7 @@
 from .conv import Conv, ConvTranspose, FusedConv
 from .dense import FusedGemm, FusedMatMul, Gemm, MatMul
 from .integer import MatMulInteger
+from .integer_scaled import MatMulIntegerToFloat
 from .nbits import MatMulNBits
 
 KERNELS = [
@@ -12,6 +13,7 @@ KERNELS = [
     FusedGemm(),
     MatMulNBits(),
     MatMulInteger(),
+    MatMulIntegerToFloat(),
     Conv(),
     FusedConv(),
     ConvTranspose(),

@@ -243,6 +243,44 @@ def test_onnx_runtime_gives_the_same_integers(catalog, a, b):
         assert_agrees_with_onnx_runtime(catalog, integer_case(catalog, shapes, a, b))
 
 
+def scaled_case(catalog, shapes, dtype="float32", a="uint8", b="int8"):
+    floats = {name: Tensor(shapes[name], dtype) for name in ("a_scale", "b_scale", "bias") if name in shapes}
+    whole = integer_case(catalog, {name: one for name, one in shapes.items() if name not in floats}, a, b)
+    return catalog.call("MatMulIntegerToFloat", {**whole.inputs, **floats}, {})
+
+
+SCALED = [
+    {"a": (2, 19, 37), "b": (37, 22), "a_scale": (), "b_scale": (22,), "bias": (22,), "a_zero_point": ()}
+    | {"b_zero_point": (22,)},
+    {"a": (2, 17, 48), "b": (2, 48, 20), "a_scale": (1,), "b_scale": ()},
+]
+
+
+@pytest.mark.parametrize(("shapes", "dtype"), [(SCALED[0], "float32"), (SCALED[1], "float16")])
+def test_scaled_integers(device, catalog, shapes, dtype):
+    case = scaled_case(catalog, shapes, dtype, b="int8" if "bias" in shapes else "uint8")
+    space = space_of(device, catalog, case)
+    split = {**space.default, "VARIANT": "vec4", "LANES_N": 8, "THREAD_M": 1, "TILE_K": 4, "SPLIT_K": 2}
+    assert_right(device, catalog, case, [space.default, split])
+
+
+@pytest.mark.parametrize("shapes", SCALED)
+def test_onnx_runtime_scales_integers_alike(catalog, shapes):
+    assert_agrees_with_onnx_runtime(catalog, scaled_case(catalog, shapes, b="uint8"))
+
+
+def test_a_rounded_scale_shows(device, catalog):
+    edit = ("f32(scale))", "quantizeToF16(scale))")
+    assert_shows(device, catalog, scaled_case(catalog, SCALED[0]), edit)
+
+
+def test_scaled_integers_name_what_they_refuse(catalog):
+    with pytest.raises(Unsupported, match=r"a_scale is \[19, 1\]; it must be \[\] or \[1\]"):
+        scaled_case(catalog, SCALED[0] | {"a_scale": (19, 1)})
+    with pytest.raises(Unsupported, match="the scales and the bias are int32"):
+        scaled_case(catalog, SCALED[0], "int32")
+
+
 def test_no_integers_sum_to_zero(device, catalog):
     inputs = {"a": np.zeros((2, 0), np.uint8), "b": np.zeros((0, 3), np.int8), "a_zero_point": np.uint8([17])}
     for y in outputs(device, catalog, "MatMulInteger", inputs):
