@@ -21,6 +21,7 @@ from tuner.guess.adviser import Target
 from tuner.kernel.fingerprint import Fingerprint
 from tuner.model.case import Case, Entry, Metric, Tensor
 from tuner.model.plan import Binding, Pass, Plan
+from tuner.model.ranges import Range
 from tuner.service.fleet.order import Order
 from tuner.spec.models import TensorModel
 from tuner.spec.recipe import KINDS, canonical_recipe
@@ -96,7 +97,11 @@ FORMS = {
     "Plan id, Binding": Stored(BINDING, lambda binding: in_pass(binding).id, NOT_OF_A_BINDING),
     "bundle, Plan": Stored(PLAN, bundled),
     "bundle, Pass": Stored(PASS, lambda step: bundled(in_plan(step)), NOT_OF_A_PASS),
-    "bundle, Binding": Stored(FULL_BINDING, lambda binding: bundled(in_pass(binding)), NOT_OF_A_BINDING),
+    "bundle, Binding": Stored(
+        FULL_BINDING,
+        lambda binding: bundled(in_pass(binding)),
+        NOT_OF_A_BINDING | {"fields": "only a template has them"},
+    ),
     "bundle, Target": Stored(Target("nvidia", "hopper"), target_id, {"engine": "it only steers the guess"}),
     "case id": Stored(CASE, lambda case: case.id),
     "case id, Tensor": Stored(TENSOR, lambda tensor: in_case(tensor).id),
@@ -122,11 +127,15 @@ FORMS = {
     "job": Stored(
         ENTRY,
         job,
-        dict.fromkeys(("path", "preset"), "it only serves to find the case")
+        dict.fromkeys(("path", "preset", "models"), "it only serves to find the case")
         | dict.fromkeys(("unsupported", "faulty"), "the worker judges for itself"),
     ),
 }
 each_form = pytest.mark.parametrize("stored", FORMS.values(), ids=FORMS)
+FILLED = {
+    "range": Range({"T": (1, 2)}, {"x": ("T", 3), "y": ("T",)}, {"T": 2}),
+    "fields": ((0, "u32", "T"),),
+}
 OTHER_WORDS = {"read": "read_write", "bandwidth": "gflops", "wrong": "crashed", "hard": "data"}
 
 
@@ -151,7 +160,7 @@ def other(value):
 
 
 def changed(record, name):
-    return replace(record, **{name: other(getattr(record, name))})
+    return replace(record, **{name: FILLED.get(name) or other(getattr(record, name))})
 
 
 @each_form

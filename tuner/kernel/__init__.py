@@ -41,6 +41,11 @@ if TYPE_CHECKING:
     from tuner.model.plan import Pass as Pass
     from tuner.model.plan import Plan as Plan
     from tuner.model.plan import grid_for as grid_for
+    from tuner.model.size import always as always
+    from tuner.model.size import bounds as bounds
+    from tuner.model.size import least as least
+    from tuner.model.size import maybe as maybe
+    from tuner.model.size import most as most
     from tuner.model.strides import VARIANT_WIDTHS as VARIANT_WIDTHS
     from tuner.model.strides import Dim as Dim
     from tuner.model.strides import ceil_div as ceil_div
@@ -70,6 +75,7 @@ _HOMES = {
     "tuner.model.plan": ("Capabilities", "Pass", "Plan", "grid_for"),
     "tuner.kernel.planting": ("borders", "plant", "telling_bits"),
     "tuner.kernel.render": ("Templates",),
+    "tuner.model.size": ("always", "bounds", "least", "maybe", "most"),
     "tuner.model.strides": (
         "VARIANT_WIDTHS",
         "Dim",

@@ -33,10 +33,12 @@ def bindings_of(
         if name in values:
             if access == "read_write" and name in Usage(module).written:
                 raise ValueError(f"the shader writes to {name}, so it must be a tensor of the case")
-            data = packed(name, type_, values[name])
-            data = data.ljust(round_up(len(data), 16 if access == "uniform" else 4), b"\0")
+            given = packed(name, type_, values[name])
+            data = given.ljust(round_up(len(given), 16 if access == "uniform" else 4), b"\0")
             variable = Variable(name, len(data))
-            bindings.append(Binding(index, name, access, group, data.hex(), variable=variable))
+            bindings.append(
+                Binding(index, name, access, group, data.hex(), None, variable, tuple(given.fields))
+            )
             continue
         variable = Variable(name, type_.size_bytes)
         if type_.open_end:

@@ -13,6 +13,7 @@ from tuner.kernel.loading import LoadedKernel, blamed, built_in, load_folder
 from tuner.kernel.outputs import inferred
 from tuner.model.case import Case, Entry, Shape, Tensor
 from tuner.model.dtypes import DTYPES
+from tuner.model.ranges import Range, sizes_text
 from tuner.model.select import did_you_mean, op_named
 from tuner.model.tensor_names import TensorNames
 from tuner.user_paths import user_path
@@ -121,6 +122,8 @@ def why_not(loaded: LoadedKernel, case: Case) -> str | None:
 def _checked(
     loaded: LoadedKernel, case: Case, examples: Sequence[Case] = (), data: Arrays | None = None
 ) -> Case:
+    if case.range:
+        return _checked_range(loaded, case, case.range)
     kernel, inputs, attrs = loaded.kernel, dict(case.inputs), dict(case.attrs)
     for name in inputs.keys() & set(kernel.host_inputs):
         tensor = inputs.pop(name)
@@ -155,6 +158,21 @@ def _checked(
             raise ValueError(f"outputs.{name}: it is updated in place, so it is {inputs[name]}, not {tensor}")
     _check_sizes(outputs.values())
     return replace(call, outputs={name: Tensor(one.shape, one.dtype) for name, one in outputs.items()})
+
+
+def _checked_range(loaded: LoadedKernel, case: Case, span: Range) -> Case:
+    """At its own sizes, at the range's corners, and at odd sizes within."""
+    checked = _checked(loaded, case.plain)
+    odd = {name: min(high, (low + high) // 2 | 1) for name, (low, high) in span.dims.items()}
+    for sizes in (*span.corners, odd):
+        try:
+            if _checked(loaded, case.at(sizes).plain).is_empty:
+                raise ValueError("the output is empty")
+        except (ValueError, Unsupported) as error:
+            raise (Unsupported if isinstance(error, Unsupported) else ValueError)(
+                f"at {sizes_text(sizes)}: {error}"
+            ) from None
+    return replace(checked, range=replace(span, shapes={name: span.shapes[name] for name in checked.tensors}))
 
 
 def _check_names(kernel: Kernel, case: Case) -> None:

@@ -14,13 +14,14 @@ from typing import Any
 import numpy as np
 
 from tuner import paths
-from tuner.errors import TunerError, UsageError
+from tuner.errors import TunerError, Unsupported, UsageError
 from tuner.kernel.fingerprint import ENTRY_FILE, Fingerprint, location_of, read_files
 from tuner.kernel.import_hints import ImportHints
 from tuner.kernel.interface import Kernel
 from tuner.kernel.watch import Watch
 from tuner.model.case import Value
 from tuner.model.ids import content_id
+from tuner.model.size import NotConstant
 from tuner.model.tensor_names import TensorNames
 from tuner.version import CHECKER_VERSION, GENERATOR_VERSION
 
@@ -56,6 +57,10 @@ def blamed(folder: Path, *expected: type[Exception]) -> Iterator[None]:
             f for f in traceback.extract_tb(error.__traceback__) if Path(f.filename).is_relative_to(folder)
         ]
         place = f"{frames[-1].filename}, line {frames[-1].lineno}" if frames else str(folder)
+        if isinstance(error, NotConstant):
+            raise Unsupported(
+                f"{place}: {error}; a range's sizes reach a shader through `uniforms`"
+            ) from error
         raise UsageError(f"{place}: {type(error).__name__}: {error}") from error
 
 

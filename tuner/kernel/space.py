@@ -3,13 +3,17 @@
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 
 from tuner.errors import UsageError
 from tuner.kernel.loading import LoadedKernel, blamed
+from tuner.kernel.points import Points, points_of
+from tuner.kernel.tracing import Tracer
 from tuner.model.case import Case, Config, Entry, Knobs, Value, agree
+from tuner.model.expr import Sizes
 from tuner.model.ids import canonical_json
 from tuner.model.plan import Capabilities, Plan
+from tuner.model.template import Template
 
 MAX_CONFIGS = 1_000_000
 
@@ -73,6 +77,19 @@ class Space:
         self.loaded, self.case, self.capabilities = loaded, case, capabilities
         self.knobs = knobs or loaded.kernel.tunables
         self._plans: dict[str, Plan | None] = {}
+        self._tracers: dict[str, Tracer] = {}
+
+    def at(self, sizes: Sizes) -> "Space":
+        """That of another sample of the case's range. They share their templates."""
+        sample = Space(self.loaded, self.case.at(sizes), self.capabilities, self.knobs)
+        sample._tracers = self._tracers
+        return sample
+
+    @property
+    def points(self) -> Points:
+        """The sizes of the case's range."""
+        assert self.case.range is not None
+        return points_of(self.case.range.dims)
 
     @cached_property
     def default(self) -> Config:
@@ -105,10 +122,10 @@ class Space:
         """Whether it has these knobs and values, even if the shortlist leaves it out."""
         return config.keys() == self.knobs.keys() and all(config[name] in self.knobs[name] for name in config)
 
-    def _legal(self, config: Config) -> bool:
+    def _legal(self, config: Config, case: Case) -> bool:
         kernel = self.loaded.kernel
         offered = all(kernel.offers(name, value, self.capabilities) for name, value in config.items())
-        return offered and kernel.legal(self.case, config, self.capabilities)
+        return offered and kernel.legal(case, config, self.capabilities)
 
     def plan(self, config: Config) -> Plan | None:
         """The Plan of any config, even one from the database or another case, or None if it is illegal."""
@@ -119,6 +136,17 @@ class Space:
                 None if plan is None or self.capabilities.lacks(plan.features, plan.limits) else plan
             )
         return self._plans[key]
+
+    def templates(self, config: Config) -> list[Template]:
+        """Those of a config, for all the sizes of the case's range at which it is legal."""
+        with blamed(self.loaded.folder):
+            found = [] if (typed := self._spelled(config)) is None else self._tracer(typed).templates
+        return [one for one in found if not self.capabilities.lacks(one.body.features, one.body.limits)]
+
+    def template(self, config: Config) -> Template | None:
+        """The one that holds at this sample's sizes."""
+        assert self.case.range is not None
+        return next((one for one in self.templates(config) if one.holds(self.case.range.sizes)), None)
 
     def carried(self, earlier: Config) -> Config:
         """With today's knobs, since an edit may have added or removed some."""
@@ -146,7 +174,7 @@ class Space:
         """Whether the kernel knows the config, and calls it illegal for this case."""
         typed = self._spelled(config)
         with blamed(self.loaded.folder):
-            return typed is not None and not self._legal(typed)
+            return typed is not None and not self._legal(typed, self.case)
 
     def guess(self, config: Config) -> Plan | None:
         """The Plan of a config from another shape, if it is legal and promising here."""
@@ -173,11 +201,20 @@ class Space:
             return None
 
     def _render(self, config: Config) -> Plan | None:
-        kernel, typed = self.loaded.kernel, self._spelled(config)
+        if (typed := self._spelled(config)) is None:
+            return None
         with blamed(self.loaded.folder):
-            if typed is None or not self._legal(typed):
-                return None
-            plan = kernel.plan(self.case, typed)
-            if not isinstance(plan, Plan):
-                raise TypeError(f"plan() must return a Plan, not {type(plan).__name__}")
-            return plan
+            if self.case.range:
+                return self._tracer(typed).plan(self.case.range.sizes)
+            return self._plan(typed, self.case) if self._legal(typed, self.case) else None
+
+    def _plan(self, config: Config, case: Case) -> Plan:
+        plan = self.loaded.kernel.plan(case, config)
+        if not isinstance(plan, Plan):
+            raise TypeError(f"plan() must return a Plan, not {type(plan).__name__}")
+        return plan
+
+    def _tracer(self, config: Config) -> Tracer:
+        if (key := config_key(config)) not in self._tracers:
+            self._tracers[key] = Tracer(self.case, partial(self._legal, config), partial(self._plan, config))
+        return self._tracers[key]

@@ -19,6 +19,7 @@ from tuner.model.case import Case, Config
 from tuner.model.dtypes import DTYPES
 from tuner.model.plan import Pass
 from tuner.model.select import did_you_mean
+from tuner.model.size import Formula, NotConstant
 from tuner.wgsl.files import read_shader, tidied
 from tuner.wgsl.macros import Preprocessor, has_directives, with_constants
 from tuner.wgsl.resizing import with_workgroup_size
@@ -141,6 +142,8 @@ def _element(case: Case) -> str:
 
 
 def _macro(name: object, value: Any) -> Any:
+    if isinstance(value, Formula):
+        raise NotConstant(f"defines: {name} is {value!r}, which varies over the range")
     plain = value.item() if isinstance(value, np.generic) else value
     if not isinstance(plain, int | float | str | None) or (isinstance(plain, str) and "\n" in plain):
         raise ValueError(

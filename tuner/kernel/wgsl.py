@@ -7,9 +7,11 @@ from numbers import Real
 from typing import Any
 
 from tuner.kernel.bindings import binding_limits, bindings_of
+from tuner.kernel.sized import with_size_uniform
 from tuner.model.matrix_units import MATRIX_FEATURE
-from tuner.model.plan import ENTRY_POINT, Grid, Pass
+from tuner.model.plan import COMPUTE_LIMITS, ENTRY_POINT, Grid, Pass
 from tuner.model.select import did_you_mean
+from tuner.model.size import OPEN, Size, bounds
 from tuner.wgsl.layout import round_up
 from tuner.wgsl.matrices import EXTENSION, has_matrices, products_of
 from tuner.wgsl.module import Module
@@ -39,8 +41,11 @@ def make_pass(
     it to. An `override` constant takes its value from `tunables`, by its name or its `@id`. A shader that
     writes its workgroup memory before it reads it may say `needs_zeros=False`, and is then timed without
     the zeroing. With `uses_padding=False` an array ends where its tensor does, as it does in any case if the
-    shader asks for its length.
+    shader asks for its length. A size of a range that stands in the text becomes a field of a uniform.
     """
+    if OPEN in wgsl:
+        wgsl, sizes = with_size_uniform(wgsl)
+        uniforms = {**(uniforms or {}), **sizes}
     wgsl, counts = _ENABLE.sub(_without_subgroups, wgsl) if "subgroups" in wgsl else wgsl, _grid(grid)
     constants: dict[str, float] = {}
     try:
@@ -60,7 +65,7 @@ def make_pass(
         **{f"maxComputeWorkgroupSize{axis}": extent for axis, extent in zip("XYZ", size, strict=False)},
         # WebGPU rounds each workgroup variable up to 16 bytes.
         "maxComputeWorkgroupStorageSize": sum(round_up(type_.size_bytes, 16) for type_ in shared),
-        "maxComputeWorkgroupsPerDimension": max(counts),
+        "maxComputeWorkgroupsPerDimension": max(map(_widest, counts)),
         **binding_limits(bindings),
     }
     zeroed = directive + with_zeroing(module) if needs_zeros and shared and size else None
@@ -91,10 +96,19 @@ def _without_subgroups(directive: re.Match[str]) -> str:
 
 
 def _grid(counts: Sequence[int]) -> Grid:
-    if not 0 < len(counts) < 4 or not all(isinstance(n, Real) and 0 <= n < 2**32 for n in counts):
+    def whole(count: Any) -> bool:
+        return isinstance(count, Size) or (isinstance(count, Real) and 0 <= float(count) < 2**32)
+
+    if not 0 < len(counts) < 4 or not all(map(whole, counts)):
         raise ValueError(f"a dispatch is one to three counts of workgroups, not {counts!r:.60}")
-    x, y, z = (*map(int, counts), 1, 1)[:3]
+    x, y, z = (*(count if isinstance(count, Size) else int(count) for count in counts), 1, 1)[:3]
     return x, y, z
+
+
+def _widest(count: int) -> int:
+    """A count that varies over a range gets a guard, so that no size takes it past the usual limit unseen."""
+    usual = COMPUTE_LIMITS["maxComputeWorkgroupsPerDimension"]
+    return min(usual, bounds(count)[1]) if count <= usual else bounds(count)[1]
 
 
 def _constants(module: Module, values: Mapping[str, object]) -> dict[str, float]:

@@ -2,14 +2,16 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, Self
 
 from tuner.model.dtypes import DTYPES, FLOAT_BYTES
+from tuner.model.expr import Sizes
 from tuner.model.forms import Form
 from tuner.model.ids import content_id
+from tuner.model.ranges import Range
 
 Shape = tuple[int, ...]
 Value = int | float | str | bool
@@ -17,7 +19,7 @@ Config = Mapping[str, Value]
 Knobs = Mapping[str, Sequence[Value]]
 
 _TENSOR = Form("shape", "dtype", "data", weights=False)
-_CASE = Form("op", "inputs", "outputs", "attrs")
+_CASE = Form("op", "inputs", "outputs", "attrs", range=None)
 _METRIC = Form("type", "name", "amount")
 _SIDES = ("inputs", "outputs")
 
@@ -67,13 +69,15 @@ class Tensor:
 class Case:
     """The shapes, dtypes, attributes and data of one call of an op.
 
-    A tensor among both its inputs and its outputs is updated in place.
+    A tensor among both its inputs and its outputs is updated in place. A case with a `range` stands for all
+    its sizes. It is listed and stored at the largest, and `at` gives its other samples.
     """
 
     op: str
     inputs: Mapping[str, Tensor]
     outputs: Mapping[str, Tensor]
     attrs: Mapping[str, Any] = field(default_factory=dict)
+    range: Range | None = None
 
     @cached_property
     def id(self) -> str:
@@ -81,13 +85,32 @@ class Case:
 
     @cached_property
     def signature(self) -> str:
-        """The id of the call without its data: what a Plan is made for."""
+        """The id of the call without its data: what a Plan, or a range's template, is made for."""
+        if self.range:
+            whole = self.at(self.range.largest)
+            assert whole.range is not None
+            return content_id([whole.plain.signature, whole.range.to_json()])
         inputs = {name: [tensor.shape, tensor.dtype] for name, tensor in self.inputs.items()}
         outputs = {name: [tensor.shape, tensor.dtype] for name, tensor in self.outputs.items()}
         # With one output, and one float dtype throughout, the inputs tell the call.
         dtypes = {tensor.dtype for tensor in self.tensors.values()}
         implied = len(outputs) < 2 and len(dtypes) < 2 and dtypes <= FLOAT_BYTES.keys() and not self.in_place
         return content_id([self.op, inputs, dict(self.attrs), *([] if implied else [outputs])])
+
+    def at(self, sizes: Sizes) -> "Case":
+        """The sample of its range at these sizes."""
+        span = self.range
+        assert span is not None
+        inputs, outputs = (
+            {name: replace(tensor, shape=span.shape(name, sizes)) for name, tensor in side.items()}
+            for side in (self.inputs, self.outputs)
+        )
+        return Case(self.op, inputs, outputs, self.attrs, replace(span, sizes=dict(sizes)))
+
+    @property
+    def plain(self) -> "Case":
+        """The same call on its own, outside any range."""
+        return replace(self, range=None) if self.range else self
 
     @property
     def output_name(self) -> str:
@@ -128,12 +151,13 @@ class Case:
 
     def to_json(self) -> dict[str, Any]:
         sides = {side: {name: t.to_json() for name, t in getattr(self, side).items()} for side in _SIDES}
-        return _CASE.write(self) | sides
+        return _CASE.write(self) | sides | ({"range": self.range.to_json()} if self.range else {})
 
     @classmethod
     def from_json(cls, content: Mapping[str, Any]) -> Self:
         sides = {side: {name: Tensor.from_json(t) for name, t in content[side].items()} for side in _SIDES}
-        return cls(**_CASE.read(content, **sides))
+        span = Range.from_json(content["range"]) if "range" in content else None
+        return cls(**_CASE.read(content, **sides, range=span))
 
 
 @dataclass(frozen=True)
@@ -175,6 +199,8 @@ class Entry:
     """Why the case cannot be tuned, where it cannot."""
     faulty: bool = False
     """Whether that is a mistake in the spec. A file that cannot be read is one such entry."""
+    models: Mapping[str, int] = field(default_factory=dict)
+    """By imported model, how many of its nodes make this call."""
 
     @property
     def op(self) -> str:

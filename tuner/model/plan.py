@@ -3,13 +3,16 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from numbers import Real
 from typing import Any, Literal, Self
 
 from tuner.model.case import Case
+from tuner.model.expr import Expr, as_json
 from tuner.model.forms import Form
 from tuner.model.ids import content_id
 from tuner.model.matrix_units import MATRIX_FEATURE, MatrixShape
 from tuner.model.select import did_you_mean
+from tuner.model.size import always, least, most
 from tuner.model.strides import ceil_div
 
 Grid = tuple[int, int, int]
@@ -34,20 +37,27 @@ COMPUTE_LIMITS: Limits = {
 SIZE_LIMITS: Limits = {"maxStorageBufferBindingSize": 128 << 20, "maxBufferSize": 256 << 20}
 DEFAULT_LIMITS: Limits = {**COMPUTE_LIMITS, **SIZE_LIMITS}
 
-_BINDING = Form("index", "buffer", "access", group=0, values=None, size_bytes=None)
+_BINDING = Form("index", "buffer", "access", group=0, values=None, size_bytes=None, fields=[])
 _PASS = Form("bindings", "grid", "constants", entry_point=ENTRY_POINT)
 _PLAN = Form("inputs", "outputs", "scratch", "passes", "features", "limits")
 
 
 def padded(size_bytes: int) -> int:
     """Buffers come in whole 16-byte vectors, so that a vector access can reach the last element."""
-    return max(16, ceil_div(size_bytes, 16) * 16)
+    return most(16, ceil_div(size_bytes, 16) * 16)
 
 
 def grid_for(workgroups: int) -> Grid:
     """A grid of at least that many workgroups, with a second dimension past 65,535."""
-    rows = max(1, ceil_div(workgroups, COMPUTE_LIMITS["maxComputeWorkgroupsPerDimension"]))
+    width = COMPUTE_LIMITS["maxComputeWorkgroupsPerDimension"]
+    rows = 1 if always(workgroups <= width) else most(1, ceil_div(workgroups, width))
     return (ceil_div(workgroups, rows), rows, 1)
+
+
+def size_limits(largest_bytes: int) -> Limits:
+    """Those that a buffer needs raised. Over a range they vary, and binding a template adds them."""
+    fixed = isinstance(largest_bytes, int)
+    return {name: largest_bytes for name, usual in SIZE_LIMITS.items() if fixed and largest_bytes > usual}
 
 
 @dataclass(frozen=True)
@@ -96,13 +106,15 @@ class Binding:
     """How much of the buffer is bound, unless it is all of it."""
     variable: Variable | None = field(default=None, compare=False)
     """It is never stored."""
+    fields: tuple[tuple[int, str, Expr], ...] = ()
+    """In a template: the offset in bytes, the type and the expression of each value that follows a size."""
 
     def to_json(self) -> dict[str, Any]:
-        return _BINDING.write(self)
+        return _BINDING.write(self) | ({"fields": as_json(self.fields)} if self.fields else {})
 
     @classmethod
     def from_json(cls, content: Mapping[str, Any]) -> Self:
-        return cls(**_BINDING.read(content))
+        return cls(**_BINDING.read(content, fields=tuple(map(tuple, content.get("fields", ())))))
 
 
 @dataclass(frozen=True)
@@ -153,13 +165,13 @@ class Plan:
         outputs = {name: padded(tensor.size_bytes) for name, tensor in case.outputs.items()}
         exact = {name: tensor.size_bytes for name, tensor in case.tensors.items()}
         for name, size in (scratch or {}).items():
-            if name in exact or size != int(size) or size < 0:
+            if name in exact or (isinstance(size, Real) and size != int(size)) or size < 0:
                 raise ValueError(f"the scratch buffer {name!r} needs a name of its own, and a size in bytes")
-            exact[name] = int(size)
+            exact[name] = int(size) if isinstance(size, Real) else size
         scratch = {name: padded(exact[name]) for name in scratch or ()}
         sizes = inputs | outputs | scratch
         passes = [_fitted(step, exact) for step in passes]
-        needed = dict.fromkeys(SIZE_LIMITS, max(sizes.values()))
+        needed = dict(size_limits(most(*sizes.values())))
         for name in COMPUTE_LIMITS:
             needed[name] = max((step.limits.get(name, 0) for step in passes), default=0)
         return cls(
@@ -235,6 +247,6 @@ def _sized(binding: Binding, sizes: Mapping[str, int]) -> Binding:
     size_bytes = padded(variable.least_bytes) if binding.access == "uniform" else whole
     if step := variable.length_step_bytes:
         # Without the padding, but in whole elements. WebGPU binds whole words.
-        elements = ceil_div(max(0, sizes[name] - variable.least_bytes), step)
-        size_bytes = min(whole, ceil_div(variable.least_bytes + elements * step, 4) * 4)
-    return binding if size_bytes == whole else replace(binding, size_bytes=size_bytes)
+        elements = ceil_div(most(0, sizes[name] - variable.least_bytes), step)
+        size_bytes = least(whole, ceil_div(variable.least_bytes + elements * step, 4) * 4)
+    return binding if always(size_bytes == whole) else replace(binding, size_bytes=size_bytes)

@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from tuner.model.adapter import DEFAULT_ENGINE
 from tuner.model.case import Config
+from tuner.model.ranges import Piece, Timed
 
 Status = Literal["ok", "wrong", "compile_error", "crashed", "timeout", "too_slow"]
 Depth = Literal["data", "hard", "confirmed"]
@@ -75,6 +76,12 @@ class Result(Record):
     engine_version: str | None = None
     invited: bool = False
     """Whether the device came through `tuner invite`. Its name is then a visitor's text."""
+    dims: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    """For a range: the least and the most of each named size."""
+    pieces: Sequence[Piece] = ()
+    """For a range: where each config applies, and the sizes at which it was checked."""
+    timed: Sequence[Timed] = ()
+    """For a range: the sizes that were timed."""
 
 
 @dataclass(frozen=True)

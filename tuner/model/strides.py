@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from tuner.model.size import always
+
 # Elements in one access of each variant. vec8 is a 16-byte access to f16.
 VARIANT_WIDTHS = {"scalar": 1, "vec2": 2, "vec4": 4, "vec8": 8}
 # So many fill a large GPU.
@@ -36,9 +38,9 @@ def collapse(dims: Iterable[Dim]) -> list[Dim]:
     """The same walk through memory with the fewest dims."""
     merged: list[Dim] = []
     for dim in dims:
-        if dim.size == 1:
+        if always(dim.size == 1):
             continue
-        if merged and merged[-1].stride == dim.size * dim.stride:
+        if merged and always(merged[-1].stride == dim.size * dim.stride):
             merged[-1] = Dim(merged[-1].size * dim.size, dim.stride)
         else:
             merged.append(dim)

@@ -14,6 +14,7 @@ from tuner.errors import Unsupported, UsageError
 from tuner.model.case import Case, Entry, Metric, Tensor, Value
 from tuner.model.select import did_you_mean, near_names, op_named
 from tuner.model.tensor_names import Side, TensorNames
+from tuner.spec.dims import at_largest, range_of
 from tuner.spec.document import MAX_FILE_BYTES, Document, Location
 from tuner.spec.dtypes import STORED_BYTES
 from tuner.spec.files import holds_tests, json_files, op_of
@@ -26,6 +27,7 @@ MAX_ELEMENTS = 2**32 - 1
 MAX_REFERRED_VALUES = MAX_FILE_BYTES // 2
 _ARRAYS = "#/fixtureArrays/"
 _MAX_NOTICES = 20
+_SIDES: tuple[Side, ...] = ("outputs", "inputs")
 _METRIC_TYPES: tuple[Literal["bandwidth", "gflops"], ...] = ("bandwidth", "gflops")
 _PLAIN_CAUSES = {
     "missing": "is missing",
@@ -159,6 +161,8 @@ class _Reader:
         raise self._document.error(location, cause.removeprefix("Input "))
 
     def _entry(self, model: CaseModel, location: Location, knobs: dict[str, tuple[Value, ...]]) -> Entry:
+        span = range_of(model, lambda place, cause: self._document.error((*location, *place), cause))
+        model = at_largest(model)
         reasons = list(_obstacles(model))
         inputs = {}
         for name, written in self._written(model.inputs, "inputs", location).items():
@@ -175,7 +179,14 @@ class _Reader:
             name: Tensor(tuple(model.outputs[written].shape), model.outputs[written].dtype)
             for name, written in self._written(model.outputs, "outputs", location).items()
         }
-        case = Case(self._op, inputs, outputs, model.attrs)
+        if span:
+            shapes = {
+                name: span.shapes[f"{side}.{written}"]
+                for side in _SIDES
+                for name, written in self._written(getattr(model, side), side, location).items()
+            }
+            span = replace(span, shapes=shapes)
+        case = Case(self._op, inputs, outputs, model.attrs, span)
         return Entry(
             name=model.name,
             case=case,
@@ -185,6 +196,7 @@ class _Reader:
             metrics=tuple(self._metrics(model, case, location)),
             knobs=knobs | _knobs(model) | {name: (value,) for name, value in model.tunables.items()},
             unsupported=reasons[0] if reasons else None,
+            models=model.models,
         )
 
     def _written(self, tensors: Mapping[str, TensorModel], side: Side, location: Location) -> dict[str, str]:

@@ -1,7 +1,7 @@
 """The format of `bench.json` and `test.json`. Unknown keys are kept, for the loader to point out."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Annotated, Any
 
 from pydantic import (
@@ -11,10 +11,12 @@ from pydantic import (
     ConfigDict,
     Field,
     PlainValidator,
+    WrapValidator,
     model_validator,
 )
 
 from tuner.model.case import Value
+from tuner.model.expr import is_whole, names, parse
 from tuner.spec.document import Location, json_number
 
 MAX_CASES = 10_000
@@ -24,6 +26,7 @@ MAX_METRICS = 16
 MAX_KNOBS = 64
 MAX_KNOB_VALUES = 1024
 MAX_NAME_CHARS = 256
+MAX_DIMS = 6
 
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,14})(\.[0-9]+)?([eE][-+]?[0-9]+)?")
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
@@ -57,6 +60,18 @@ def _knob_value(value: Any) -> Value:
     return value
 
 
+def _number_or_expression(value: Any, as_number: Callable[[Any], int]) -> Any:
+    if not isinstance(value, str) or not re.search(r"[^\W\d]", value) or _NUMBER.fullmatch(value.strip()):
+        return as_number(value)
+    if len(value) > MAX_NAME_CHARS:
+        raise ValueError(f"should have at most {MAX_NAME_CHARS} characters")
+    if not names(expr := parse(value)) or not is_whole(expr):
+        raise ValueError(
+            "should be a whole number, a name from `dims`, or whole arithmetic such as 'B*T // 2'"
+        )
+    return expr
+
+
 def _as_list(value: Any) -> Any:
     return value if isinstance(value, list) else [value]
 
@@ -86,6 +101,7 @@ _NullIsAbsent = BeforeValidator(_without_nulls)
 Name = Annotated[str, Field(min_length=1, max_length=MAX_NAME_CHARS), AfterValidator(_printable)]
 Word = Annotated[Name, AfterValidator(str.lower)]
 Natural = Annotated[int, Field(ge=0, lt=2**63), BeforeValidator(_not_bool)]
+Extent = Annotated[Natural, WrapValidator(_number_or_expression)]
 Seed = Annotated[int, BeforeValidator(_not_bool)]
 Finite = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(_not_bool)]
 KnobValue = Annotated[Value, PlainValidator(_knob_value)]
@@ -140,7 +156,7 @@ class Judged(Model):
 
 
 class TensorModel(Parameters, Judged):
-    shape: Annotated[list[Natural], _at_most(MAX_RANK)]
+    shape: Annotated[list[Extent], _at_most(MAX_RANK)]
     dtype: Word
     weights: bool = False
     dist: Name | None = None
@@ -158,6 +174,7 @@ class BenchModel(Model):
     metrics: Annotated[list[MetricModel], _at_most(MAX_METRICS)] = Field(default_factory=list)
 
 
+Ends = Annotated[list[Natural], Field(min_length=2, max_length=2)]
 Tensors = Annotated[dict[Name, TensorModel], _at_most(MAX_MEMBERS), _NullIsAbsent]
 
 
@@ -167,6 +184,8 @@ class CaseModel(Judged):
     vars: Members = Field(default_factory=dict)
     args: Members = Field(default_factory=dict)
     attrs: Members = Field(default_factory=dict)
+    dims: Annotated[dict[Name, Ends], _at_most(MAX_DIMS), _NullIsAbsent] = Field(default_factory=dict)
+    models: Annotated[dict[Name, Natural], _at_most(MAX_MEMBERS), _NullIsAbsent] = Field(default_factory=dict)
     inputs: Tensors = Field(default_factory=dict)
     outputs: Tensors = Field(default_factory=dict)
     bench: BenchModel = Field(default_factory=BenchModel)

@@ -10,6 +10,7 @@ from tuner.model.adapter import AdapterClass, Profile
 from tuner.model.case import Case, Config
 from tuner.model.plan import Plan
 from tuner.model.results import HistoryPoint, Result, Trial
+from tuner.model.template import Template
 from tuner.store import schema as db
 from tuner.store.cache import Cache
 from tuner.store.calls import read_events
@@ -141,10 +142,16 @@ class Query:
         return result_of(snapshot, listing, row, self.kernels.changed(listing.op, row.winner))
 
     def plans(self, plan_ids: Collection[str]) -> dict[str, Plan]:
+        return self._with_shaders(plan_ids, Plan.from_json)
+
+    def templates(self, template_ids: Collection[str]) -> dict[str, Template]:
+        return self._with_shaders(template_ids, Template.from_json)
+
+    def _with_shaders(self, plan_ids: Collection[str], make: Callable[[Any, Any], T]) -> dict[str, T]:
         contents = self._by_id(db.plans.c.content, plan_ids)
         wanted = {step["shader"] for content in contents.values() for step in content["passes"]}
         shaders = self._by_id(db.shaders.c.wgsl, wanted)
-        return {plan_id: Plan.from_json(contents[plan_id], shaders) for plan_id in set(plan_ids)}
+        return {plan_id: make(contents[plan_id], shaders) for plan_id in set(plan_ids)}
 
     def _by_id(self, column: Column[Any], ids: Collection[str]) -> dict[str, Any]:
         key, parts = column.table.c.id, batches(list(set(ids)), MAX_PARAMETERS)

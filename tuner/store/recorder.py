@@ -16,6 +16,7 @@ from tuner.model.forms import Form
 from tuner.model.matrix_units import is_matrix_feature
 from tuner.model.plan import Plan
 from tuner.model.results import EventKind
+from tuner.model.template import Template
 from tuner.store import calls
 from tuner.store import schema as db
 from tuner.store.database import Database, add_missing
@@ -172,10 +173,14 @@ class Recorder:
     def _add(self, table: Table, row_id: str, **values: Any) -> None:
         self._rows[table][row_id] = {"id": row_id, **values}
 
-    def _about(self, config: Config, plan: Plan) -> Row:
+    def keep(self, plan: Plan | Template) -> None:
+        """It is stored with the next rows."""
         self._add(db.plans, plan.id, content=plan.to_json())
         for shader_id, wgsl in plan.shaders.items():
             self._add(db.shaders, shader_id, wgsl=wgsl)
+
+    def _about(self, config: Config, plan: Plan) -> Row:
+        self.keep(plan)
         return self._about_stored(config, plan.id)
 
     def _about_stored(self, config: Config, plan_id: str) -> Row:

@@ -12,6 +12,7 @@ from tuner.model.adapter import DEFAULT_ENGINE, Adapter, Profile
 from tuner.model.case import Config, Knobs
 from tuner.model.forms import Form
 from tuner.model.ids import content_id
+from tuner.model.ranges import Piece, Timed
 from tuner.model.results import Depth, Domain, EventKind, Status
 from tuner.store.rows import built
 from tuner.version import CHECKER_VERSION
@@ -37,6 +38,9 @@ _WINNER = Form(
     throttled=False,
     verified=True,
     arranged=False,
+    dims={},
+    pieces=[],
+    timed=[],
 )
 
 _lock = threading.Lock()
@@ -143,6 +147,10 @@ class Winner:
     """False where its kernel has no reference, and the default config's output served."""
     arranged: bool = False
     """Whether the kernel arranges the case's data, which the spec alone then does not give."""
+    dims: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    pieces: Sequence[Piece] = field(default_factory=list)
+    """Of a range. The config, the Plan and the times above are then those at its largest sizes."""
+    timed: Sequence[Timed] = field(default_factory=list)
 
     @property
     def version(self) -> tuple[object, ...]:

@@ -142,5 +142,8 @@ def result_of(snapshot: Snapshot, listing: Listing, row: Standing, changed: list
             "engine": kind.engine,
             "engine_version": environment.wgpu_version,
             "invited": bool(kind.visitor),
+            "dims": winner.dims,
+            "pieces": winner.pieces,
+            "timed": winner.timed,
         },
     )

@@ -4,7 +4,9 @@ import struct
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from tuner.model.expr import Expr, as_json
 from tuner.model.select import did_you_mean
+from tuner.model.size import Formula
 from tuner.wgsl.layout import Type
 
 # Among a struct's values, `"*": 0` zeroes the members that are not given.
@@ -12,18 +14,27 @@ REST = "*"
 CODES = {"f32": "<f", "f16": "<e", "u32": "<I", "i32": "<i"}
 
 
-def packed(name: str, type_: Type, value: Any) -> bytes:
+class Packed(bytearray):
+    """The bytes, with zeros for the values that follow a range's sizes."""
+
+    def __init__(self, size_bytes: int) -> None:
+        super().__init__(size_bytes)
+        self.fields: list[tuple[int, str, Expr]] = []
+        """The offset, the type and the expression of each of those."""
+
+
+def packed(name: str, type_: Type, value: Any) -> Packed:
     """A struct takes a dict or a list, an array or a vector a list or one number, and a matrix its columns.
 
     ValueError names the member that is missing, unknown or out of range.
     """
     element, start = type_.open_end or (None, 0)
-    data = bytearray(start + element.stride_bytes if element else type_.size_bytes)
+    data = Packed(start + element.stride_bytes if element else type_.size_bytes)
     _place(data, 0, name, type_, value)
-    return bytes(data)
+    return data
 
 
-def _place(data: bytearray, offset: int, name: str, type_: Type, value: Any) -> None:
+def _place(data: Packed, offset: int, name: str, type_: Type, value: Any) -> None:
     if hasattr(value, "tolist"):
         value = value.tolist()
     if isinstance(value, int | float) and value == 0 and type_.kind in ("struct", "matrix"):
@@ -33,12 +44,16 @@ def _place(data: bytearray, offset: int, name: str, type_: Type, value: Any) -> 
             inner, start = type_.members[member]
             _place(data, offset + start, f"{name}.{member}", inner, given)
     elif type_.element:
-        if isinstance(value, int | float) and type_.kind != "matrix":
+        if isinstance(value, int | float | Formula) and type_.kind != "matrix":
             value = [value] * (type_.count or 1)
         elements, step = _listed(name, type_, value, type_.count), type_.element.stride_bytes
         data.extend(bytes(max(0, offset + len(elements) * step - len(data))))
         for index, element in enumerate(elements):
             _place(data, offset + index * step, f"{name}[{index}]", type_.element, element)
+    elif isinstance(value, Formula):
+        if type_.wgsl != "f32" and (type_.wgsl not in ("u32", "i32") or not value.is_whole):
+            raise ValueError(f"{name} is of type {type_.wgsl}, and cannot follow a range as {value!r:.60}")
+        data.fields.append((offset, type_.wgsl, as_json(value.node)))
     else:
         whole = type_.wgsl in ("u32", "i32") and isinstance(value, float) and value.is_integer()
         try:
