@@ -42,6 +42,7 @@ if TYPE_CHECKING:
     from tuner.model.plan import Plan as Plan
     from tuner.model.plan import grid_for as grid_for
     from tuner.model.size import always as always
+    from tuner.model.size import assume as assume
     from tuner.model.size import bounds as bounds
     from tuner.model.size import least as least
     from tuner.model.size import maybe as maybe
@@ -75,7 +76,7 @@ _HOMES = {
     "tuner.model.plan": ("Capabilities", "Pass", "Plan", "grid_for"),
     "tuner.kernel.planting": ("borders", "plant", "telling_bits"),
     "tuner.kernel.render": ("Templates",),
-    "tuner.model.size": ("always", "bounds", "least", "maybe", "most"),
+    "tuner.model.size": ("always", "assume", "bounds", "least", "maybe", "most"),
     "tuner.model.strides": (
         "VARIANT_WIDTHS",
         "Dim",

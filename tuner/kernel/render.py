@@ -9,7 +9,7 @@ from jinja2.environment import TemplateModule
 
 from tuner.kernel.fingerprint import TEMPLATE_SUFFIXES
 from tuner.kernel.watch import note_use
-from tuner.model.size import always, bounds, least, maybe, most
+from tuner.model.size import always, assume, bounds, least, maybe, most
 from tuner.wgsl.files import tidied
 
 
@@ -52,7 +52,9 @@ class Templates:
             auto_reload=False,
             finalize=lambda value: str(value).lower() if isinstance(value, bool) else value,
         )
-        self._environment.globals |= {one.__name__: one for one in (always, maybe, least, most, bounds)}
+        self._environment.globals |= {
+            one.__name__: one for one in (always, maybe, assume, least, most, bounds)
+        }
 
     def render(self, name: str, /, **values: object) -> str:
         note_use(name)

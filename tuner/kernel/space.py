@@ -144,9 +144,12 @@ class Space:
         return [one for one in found if not self.capabilities.lacks(one.body.features, one.body.limits)]
 
     def template(self, config: Config) -> Template | None:
-        """The one that holds at this sample's sizes."""
+        """The one that gives `plan` at this sample's sizes."""
         assert self.case.range is not None
-        return next((one for one in self.templates(config) if one.holds(self.case.range.sizes)), None)
+        if self.plan(config) is None or (typed := self._spelled(config)) is None:
+            return None
+        with blamed(self.loaded.folder):
+            return self._tracer(typed).template(self.case.range.sizes)
 
     def carried(self, earlier: Config) -> Config:
         """With today's knobs, since an edit may have added or removed some."""

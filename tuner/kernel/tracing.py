@@ -46,26 +46,27 @@ class Tracer:
         assert case.range is not None
         self._case, self._dims, self._legal, self._plan = case, case.range.dims, legal, plan
         self._verdicts: list[tuple[Expr, bool]] = []
-        self._paths: list[Template] = []
+        self._paths: list[tuple[Expr, Template]] = []
 
     def plan(self, sizes: Sizes) -> Plan | None:
         """None where the config is illegal."""
-        return self._path(sizes).bind(sizes) if self._verdict(sizes)[1] else None
+        return self._path(sizes)[1].bind(sizes) if self._verdict(sizes)[1] else None
+
+    def template(self, sizes: Sizes) -> Template | None:
+        """The one of `templates` that gives `plan`."""
+        body_id = self._path(sizes)[1].body.id if self._verdict(sizes)[1] else None
+        return next((one for one in self.templates if one.body.id == body_id), None)
 
     @cached_property
     def templates(self) -> list[Template]:
-        """All that it takes where it is legal. Their guards exclude each other."""
+        """All that it takes where it is legal. A fast path's comes before the general one."""
         points = points_of(self._dims)
         verdicts = list(self._explored(np.ones(len(points), bool), self._verdict))
         legal = points.tidied(any_of(*(guard for guard, held in verdicts if held)))
-
-        def path(sizes: Sizes) -> tuple[Expr, Template]:
-            return (template := self._path(sizes)).guard, template
-
         alike: dict[str, list[Template]] = {}
-        for _, template in self._explored(points.where(legal), path):
+        for _, template in self._explored(points.where(legal), self._path):
             alike.setdefault(template.body.id, []).append(template)
-        return [
+        merged = [
             Template(
                 paths[0].body,
                 points.tidied(all_of(legal, any_of(*(one.guard for one in paths)))),
@@ -73,6 +74,7 @@ class Tracer:
             )
             for paths in alike.values()
         ]
+        return sorted(merged, key=lambda template: int(points.where(template.guard).sum()))
 
     def _explored(self, left: Mask, take: Callable[[Sizes], tuple[Expr, T]]) -> Iterator[tuple[Expr, T]]:
         points = points_of(self._dims)
@@ -93,11 +95,13 @@ class Tracer:
             self._verdicts.append(found := (all_of(*trace.conditions()), legal))
         return found
 
-    def _path(self, sizes: Sizes) -> Template:
-        found = next((one for one in self._paths if one.holds(sizes)), None)
+    def _path(self, sizes: Sizes) -> tuple[Expr, Template]:
+        """Where the code goes the same way, and what it makes."""
+        found = next((one for one in self._paths if evaluate(one[0], sizes)), None)
         if found is None:
             plan, trace = traced(self._case, sizes, self._plan)
             moduli = tuple((as_json(node), divisor) for node, divisor in trace.moduli)
             body = mapped(plan, lambda size: as_json(node_of(size)))
-            self._paths.append(found := Template(body, all_of(*trace.conditions()), moduli))
+            template = Template(body, all_of(*trace.conditions()), moduli)
+            self._paths.append(found := (all_of(*trace.conditions(declined=True)), template))
         return found

@@ -31,6 +31,8 @@ class Trace:
         """Of each factor."""
         self.guards: dict[Any, bool] = {}
         """Each open branch's condition, and how it went."""
+        self.declined: dict[Any, bool] = {}
+        """Likewise for each `assume` that failed, which the template does not depend on."""
         self.moduli: dict[tuple[Any, int], None] = {}
 
     def size(self, expr: Expr) -> Any:
@@ -55,8 +57,10 @@ class Trace:
             low, high = low + ends[0], high + ends[1]
         return low if low == high else Size(self, kept, (low, high))
 
-    def conditions(self) -> list[Expr]:
-        return [as_json(node if held else ("==", node, 0)) for node, held in self.guards.items()]
+    def conditions(self, *, declined: bool = False) -> list[Expr]:
+        """Where the template holds or, with `declined`, where the code would go this very way."""
+        taken = self.guards | self.declined if declined else self.guards
+        return [as_json(node if held else ("==", node, 0)) for node, held in taken.items()]
 
 
 class Formula:
@@ -141,12 +145,16 @@ class Size(Formula):
         return hash((self.trace, self.node))
 
     def __bool__(self) -> bool:
+        return self.decided(otherwise=self.trace.guards)
+
+    def decided(self, otherwise: dict[Any, bool]) -> bool:
+        """Its truth at the trace's sizes. That becomes a guard or, if it is false, goes into `otherwise`."""
         if always(self):
             return True
-        node = self.node if self.ends == (0, 1) else ("==", ("==", self.node, 0), 0)
+        node: Any = self.node if self.ends == (0, 1) else ("==", ("==", self.node, 0), 0)
         held = bool(evaluate(node, self.trace.sizes))
         negated = isinstance(node, tuple) and node[0] == "==" and node[2] == 0 and _is_test(node[1])
-        self.trace.guards[node[1] if isinstance(node, tuple) and negated else node] = held != negated
+        (self.trace.guards if held else otherwise)[node[1] if negated else node] = held != negated
         return held
 
     def __add__(self, other: Any) -> Any:
@@ -238,6 +246,11 @@ def always(condition: object) -> bool:
 def maybe(condition: object) -> bool:
     """False only if it is known to fail, or to be 0, at every size of the range. It adds no guard."""
     return isinstance(condition, Size) or bool(condition)
+
+
+def assume(condition: object) -> bool:
+    """For a fast path: True adds a guard, but False adds none, so the other path must suit every size."""
+    return condition.decided(condition.trace.declined) if isinstance(condition, Size) else bool(condition)
 
 
 def least(first: int, *others: int) -> int:
