@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, Literal
 
-from tuner.kernel import Shape, Unsupported
+from tuner.kernel import Shape, Unsupported, always, maybe
 
 from .problem import CHUNK, Pair, Problem, View
 
@@ -38,7 +38,7 @@ def multi_head(shapes: Shapes, attrs: Attrs, *, keeps_present: bool = False) -> 
         _require(shapes, "bias", heads * (2 * query.size + value.size))
     if "attention_bias" in shapes:
         lead = _require(shapes, "attention_bias", None, None, query.positions, total)[:2]
-        if lead[0] not in (1, batch) or lead[1] not in (1, heads):
+        if not (always(lead[0] == 1) or lead[0] in (batch, 1)) or lead[1] not in (1, heads):
             raise ValueError(
                 f"attention_bias must start with 1 or {batch}, and 1 or {heads}, not {list(lead)}"
             )
@@ -47,7 +47,7 @@ def multi_head(shapes: Shapes, attrs: Attrs, *, keeps_present: bool = False) -> 
         raise Unsupported("a mask_filter_value beyond the range of float32 is not supported")
     return replace(
         _problem(query, key, value, attrs),
-        past=past if total > key.positions else None,
+        past=past if maybe(total > key.positions) else None,
         present=_cache("present", key, value, total) if past or keeps_present else None,
         causal=causal,
         # Keys and values that come by head have been projected already.
@@ -112,11 +112,11 @@ def group_query(shapes: Shapes, attrs: Attrs, *, grows: bool) -> Problem:
         )
     return replace(
         _problem(query, key, value, attrs),
-        past=past if past and past[0].positions else None,
+        past=past if past and maybe(past[0].positions) else None,
         present=present,
         limited=True,
         causal=causal,
-        window=window if window < capacity else 0,
+        window=window if maybe(window < capacity) else 0,
         softcap=softcap,
         rotary=_rotary(shapes, query.size, query.positions) if rotates else 0,
         interleaved=_flag(attrs, "rotary_interleaved"),
@@ -139,6 +139,8 @@ def _grouped_views(shapes: Shapes, heads: int, kv_heads: int) -> tuple[View, Vie
 
 
 def _problem(query: View, key: View, value: View, attrs: Attrs) -> Problem:
+    if not all(isinstance(size, int) for size in (query.size, value.size)):
+        raise Unsupported("the size of a head cannot be a range")
     if not (query.size and key.positions) and query.positions:
         raise Unsupported("empty heads and empty keys are not supported")
     if max(query.size, value.size) > LARGEST_HEAD:

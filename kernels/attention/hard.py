@@ -19,7 +19,7 @@ def hard_sets(problem: Problem, inputs: Arrays) -> Iterator[tuple[str, Arrays]]:
         "large scores, with masked rows": _large,
         "a maximum that keeps rising": _rising,
     }
-    if problem.least_length < problem.capacity:
+    if problem.length_varies:
         fills["the shortest cache"] = lambda made: made.set_lengths(0)
     for seed, (name, fill) in enumerate(fills.items()):
         made = _Set(problem, inputs, seed)

@@ -254,7 +254,8 @@ class GroupQueryAttention(Attention):
         lengths = np.clip(inputs["seqlens_k"], 0, problem.capacity - 1)
         if not case.inputs["seqlens_k"].data:
             lengths[...] = problem.capacity - 1
-        return {"seqlens_k": lengths, "total_sequence_length": problem.total_length(problem.lengths(lengths))}
+        total = problem.total_length(problem.lengths(lengths))
+        return {"seqlens_k": lengths, "total_sequence_length": np.array(total)}
 
     def touched_bytes(self, case: Case) -> Mapping[str, int]:
         problem, lengths = self.problem(case), self._stated_lengths(case).tolist()

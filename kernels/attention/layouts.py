@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from tuner.kernel import MATRIX_SHAPES, SUBGROUP_SIZES, Value, ceil_div, matrix_shape
+from tuner.kernel import MATRIX_SHAPES, SUBGROUP_SIZES, Value, ceil_div, matrix_shape, maybe
 
 from .problem import CHUNK, Problem
 
@@ -53,7 +53,7 @@ def block_of(problem: Problem, config: Any) -> Block:
     row_blocks = ceil_div(problem.rows, max(rows, 1))
     splits = config["SPLITS"]
     each, over = divmod(ceil_div(problem.capacity, max(keys, 1)), splits)
-    if each and over <= splits // 8:
+    if isinstance(problem.capacity, int) and each and over <= splits // 8:
         # A few more splits, where otherwise a few would take one more step and keep all the rest waiting.
         splits += ceil_div(over, each)
     return Block(
@@ -97,16 +97,17 @@ def held(block: Block, config: Any) -> int:
 
 
 def fits(problem: Problem, config: Any, shared_bytes: int) -> bool:
+    """Spare rows and splits do no harm, so what suits any size of a range serves all of it."""
     threads, rows, keys, lanes = (config[knob] for knob in ("WORKGROUP_SIZE", "ROWS", "KEYS", "LANES"))
     if lanes > 1 and config["VARIANT"] != "tiled":
         return False
     block = block_of(problem, config)
-    if not block.rows or not block.keys or (config["SPLITS"] - 1) * block.keys >= problem.capacity:
+    if not block.rows or not block.keys or not maybe((config["SPLITS"] - 1) * block.keys < problem.capacity):
         return False
     if config["VARIANT"] == "stream":
         slots = threads // block.key_chunks
         needed = (max(rows * keys // 4, 2) * threads + (rows * keys // 4 + 2) * slots) * 16
-        suits = rows <= min(4, problem.rows) and rows * keys % 4 == 0
+        suits = rows <= 4 and maybe(rows <= problem.rows) and rows * keys % 4 == 0
         return bool(suits and needed <= shared_bytes)
     if shape := matrix_shape(config):
         # Each thread turns whole chunks of one row's scores into weights.

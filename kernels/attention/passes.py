@@ -29,7 +29,7 @@ def plan_of(case: Case, problem: Problem, config: Any) -> Plan:
         if view.tensor not in case.outputs:
             scratch[view.tensor] = math.prod(view.shape) * FLOAT_BYTES[case.dtype]
     appended = _appended_chunks(problem)
-    appends_each = APPENDS_EACH if appended >= MANY_CHUNKS else 1
+    appends_each = 1 + (APPENDS_EACH - 1) * (appended >= MANY_CHUNKS)
     # Keys that are changed or moved are worth a pass, so that this is done once. It also saves bindings.
     # Any others are appended by further workgroups of the last pass.
     appends_first = bool(cache) and (bool(problem.rotary) or problem.moves_past or not problem.limited)

@@ -5,7 +5,7 @@ from typing import Literal
 
 import numpy as np
 
-from tuner.kernel import Array, Shape, ceil_div
+from tuner.kernel import Array, Shape, ceil_div, maybe
 
 CHUNK = 8
 """The elements of a head that a thread loads at once."""
@@ -137,8 +137,12 @@ class Problem:
         return self.past is not None and not self.in_place
 
     @property
+    def length_varies(self) -> bool:
+        return maybe(self.least_length < self.capacity)
+
+    @property
     def past_varies(self) -> bool:
-        return self.causal and self.least_length < self.capacity
+        return self.causal and self.length_varies
 
     @property
     def additive(self) -> bool:

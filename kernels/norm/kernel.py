@@ -23,6 +23,7 @@ from tuner.kernel import (
     ceil_div,
     grid_for,
     make_pass,
+    most,
 )
 
 from .answers import Answers
@@ -107,6 +108,10 @@ class Norm(Kernel):
         shape, axis = self._call(case)
         return math.prod(shape[:axis]), math.prod(shape[axis:])
 
+    def _has_named_length(self, case: Case) -> bool:
+        row = case.range.shapes[self.inputs[0]][self._call(case)[1] :] if case.range else ()
+        return not all(isinstance(size, int) for size in row)
+
     def _dtype(self, case: Case) -> str:
         return case.inputs[self.inputs[0]].dtype
 
@@ -126,7 +131,7 @@ class Norm(Kernel):
         rows, length = self._size(case)
         loads = length // VARIANT_WIDTHS[config["VARIANT"]]
         return share(
-            max(1, rows),
+            most(1, rows),
             loads,
             threads=config["WORKGROUP_SIZE"],
             items=config["ITEMS"],
@@ -143,14 +148,17 @@ class Norm(Kernel):
 
     def legal(self, case: Case, config: Any, capabilities: Capabilities) -> bool:
         threads, together = config["WORKGROUP_SIZE"], config["ROWS"]
-        if threads.bit_count() != 1 or threads % together or config["VARIANT"] not in self._variants(case):
+        # Rows of a named length may be read one element at a time, so that one template serves them all.
+        any_length = self._has_named_length(case)
+        reads = (any_length and config["VARIANT"] == "scalar") or config["VARIANT"] in self._variants(case)
+        if threads.bit_count() != 1 or threads % together or not reads:
             return False
         part = self._share(case, config)
         if part.held * VARIANT_WIDTHS[config["VARIANT"]] > MAX_HELD:
             return False
         if config["REDUCER"] == "subgroup" and part.lanes == 1:
             return False
-        return part.splits == 1 or part.loads > SHORT_ROW
+        return any_length or part.splits == 1 or part.loads > SHORT_ROW
 
     def shortlisted(self, case: Case, config: Any, capabilities: Capabilities) -> bool:
         part, threads, together = (
@@ -197,7 +205,7 @@ class Norm(Kernel):
 
     def plan(self, case: Case, config: Any) -> Plan:
         part, step = self._share(case, config), partial(self._pass, case, config)
-        writes, split = sorted(self._op.by_role(case.outputs)), part.splits > 1
+        writes, split = sorted(self._op.by_role(case.outputs)), part.is_split
         passes = [step(["partials"])] if split else []
         if len(case.tensors) + split > MAX_BUFFERS:
             passes.append(step([role for role in writes if role in STATISTICS]))

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import cache
 
-from tuner.kernel import Dim, Shape, ceil_div, collapse, dense, in_vectors
+from tuner.kernel import Dim, Shape, always, bounds, ceil_div, collapse, dense, in_vectors, maybe
 
 # Up to this many lanes add up in one step, and so need not be a power of two.
 FEW_LANES = 8
@@ -23,7 +23,10 @@ class Operand:
 def operand(own: Shape, shape: Shape, axis: int, width: int) -> Operand | None:
     """None where a vector of that width would need elements from several places."""
     padded = (1,) * (len(shape) - len(own)) + own
-    dims = [Dim(size, dim.stride * (dim.size > 1)) for size, dim in zip(shape, dense(padded), strict=True)]
+    dims = [
+        Dim(size, dim.stride * (always(dim.size == size) or dim.size > 1))
+        for size, dim in zip(shape, dense(padded), strict=True)
+    ]
     rows, columns = collapse(dims[:axis]), collapse(dims[axis:])
     if columns and columns[-1].stride == 0 and columns[-1].size % width == 0:
         return Operand(tuple(rows), (*columns[:-1], Dim(columns[-1].size // width, 0)), 1)
@@ -49,6 +52,10 @@ class Share:
         return self.lanes * self.slots
 
     @property
+    def is_split(self) -> bool:
+        return maybe(self.splits > 1)
+
+    @property
     def parts(self) -> int:
         """The sums that a tree's first step leaves of a row, where it takes two."""
         return 1 << (self.lanes.bit_length() - 1) // 2 if self.lanes > FEW_LANES else 0
@@ -67,11 +74,15 @@ def power_of_two(least: int) -> int:
 
 
 def share(rows: int, loads: int, *, threads: int, items: int, together: int, subgroups: bool) -> Share:
-    """As few lanes, and then as few splits, as leave each thread at most `items` loads."""
-    lanes = ceil_div(loads, items)
+    """As few lanes, and then as few splits, as leave each thread at most `items` loads.
+
+    Over a range, a workgroup is laid out for the most rows and the longest.
+    """
+    longest = bounds(loads)[1]
+    lanes = ceil_div(longest, items)
     if subgroups or lanes > FEW_LANES:
         lanes = power_of_two(lanes)
     lanes = min(lanes, threads // together)
-    held = ceil_div(loads, lanes * ceil_div(loads, lanes * items))
-    slots = min(threads // lanes, power_of_two(rows))
+    held = ceil_div(longest, lanes * ceil_div(longest, lanes * items))
+    slots = min(threads // lanes, power_of_two(bounds(rows)[1]))
     return Share(rows, loads, lanes, slots, held, ceil_div(loads, lanes * held))

@@ -92,6 +92,11 @@ class RotaryEmbedding(Kernel):
     def legal(self, case: Case, config: Any, capabilities: Capabilities) -> bool:
         return config["ITEMS"] <= self._layout(case).heads and self._fits(case, config["VARIANT"])
 
+    def shortlisted(self, case: Case, config: Any, capabilities: Capabilities) -> bool:
+        """A range pays for each config at several sizes, so it leaves out those that seldom win."""
+        narrow = config["VARIANT"] == "scalar" and self._fits(case, "vec4")
+        return not case.range or (not narrow and config["ITEMS"] <= 4 and config["WORKGROUP_SIZE"] <= 256)
+
     def promising(self, case: Case, config: Any) -> bool:
         stores = case.output.count // VARIANT_WIDTHS[config["VARIANT"]]
         return items_pay(config["ITEMS"], config["WORKGROUP_SIZE"], stores)

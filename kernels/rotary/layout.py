@@ -57,13 +57,15 @@ def layout_of(x: Shape, shapes: Mapping[str, Shape], attrs: Mapping[str, Any], *
         )
     if ids is not None and (len(cache) != 2 or not cache[0]):
         raise ValueError(f"with position_ids the caches must have a row for each position, not {list(cache)}")
-    if microsoft and ids in ((), (1,)):
+    if microsoft and ids is not None and len(ids) < 2 and ids in ((), (1,)):
         positions = "offset"
         if sequence > cache[0]:
             raise ValueError(f"the caches have {cache[0]} rows, and the sequence has {sequence} positions")
     elif ids not in (None, (batch, sequence)):
         raise ValueError(f"position_ids must be [{batch}, {sequence}], not {list(ids or ())}")
 
+    if not all(isinstance(size, int) for size in (*x[1:-2], x[-1], cache[-1])):
+        raise Unsupported("the number of heads and their size cannot be a range")
     heads, head_size, rotated = _heads(x, cache[-1], attrs, microsoft=microsoft)
     interleaved, rows = bool(attrs["interleaved"]), math.prod(cache[:-1])
     return Layout(batch, sequence, heads, head_size, rotated, interleaved, len(x) == 4, positions, rows)

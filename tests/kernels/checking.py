@@ -9,7 +9,21 @@ from tuner.kernel.space import Space
 from tuner.measure.verify.buffers import contents_of
 from tuner.measure.verify.host_check import check_on_host
 from tuner.measure.verify.oracle import Oracle
+from tuner.model.case import Case, Tensor
+from tuner.model.expr import parse
+from tuner.model.ranges import Range
 from tuner.run.call import prepare
+
+
+def ranged(catalog, op, dims, inputs, outputs, attrs):
+    """A checked case, from each tensor's shape and dtype. It has those of `dims` that its shapes name."""
+    shapes = {
+        name: tuple(parse(str(size)) for size in shape) for name, (shape, _) in (inputs | outputs).items()
+    }
+    used = {name: ends for name, ends in dims.items() if any(name in shape for shape in shapes.values())}
+    span = Range(used, shapes, {})
+    sides = ({name: Tensor((), dtype) for name, (_, dtype) in side.items()} for side in (inputs, outputs))
+    return catalog.checked(Case(op, *sides, attrs, span).at(span.largest))
 
 
 def space_of(device, catalog, case, limits="portable"):

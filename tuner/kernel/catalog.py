@@ -163,6 +163,10 @@ def _checked(
 def _checked_range(loaded: LoadedKernel, case: Case, span: Range) -> Case:
     """At its own sizes, at the range's corners, and at odd sizes within."""
     checked = _checked(loaded, case.plain)
+    written = dict(zip(checked.outputs, case.outputs, strict=False))
+    for own, name in written.items():
+        if own != name and name in case.inputs:
+            raise ValueError(f"outputs.{name}: in a range, call it {own} unless it is updated in place")
     odd = {name: min(high, (low + high) // 2 | 1) for name, (low, high) in span.dims.items()}
     for sizes in (*span.corners, odd):
         try:
@@ -172,7 +176,10 @@ def _checked_range(loaded: LoadedKernel, case: Case, span: Range) -> Case:
             raise (Unsupported if isinstance(error, Unsupported) else ValueError)(
                 f"at {sizes_text(sizes)}: {error}"
             ) from None
-    return replace(checked, range=replace(span, shapes={name: span.shapes[name] for name in checked.tensors}))
+    shapes = {
+        name: span.shapes[name if name in checked.inputs else written[name]] for name in checked.tensors
+    }
+    return replace(checked, range=replace(span, shapes=shapes))
 
 
 def _check_names(kernel: Kernel, case: Case) -> None:
