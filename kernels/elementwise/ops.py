@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 
@@ -12,6 +12,9 @@ from tuner.kernel import Array, ImportHints, Tolerance
 ULP = 2.0**-23
 POSITIVE = (0.5, 2)
 FLOATS = ("float32", "float16")
+# From here on erf is 1 in float64. Below, its table has so many nodes to a unit.
+ERF_END, ERF_NODES = 6, 4096
+CACHED_ELEMENTS = 1 << 15
 
 
 def within(absolute: float = 0.0, ulps: float = 0.0) -> Callable[[Array], Tolerance]:
@@ -65,8 +68,25 @@ def divide(a: Array, b: Array) -> Array:
     return np.asarray(a / np.where(b == 0, 1, b)).astype(np.int64).astype(a.dtype)
 
 
+@cache
+def _erf_table() -> tuple[Array, Array]:
+    """The value and the slope at each node."""
+    nodes = np.arange(ERF_END * ERF_NODES + 1) / ERF_NODES
+    return np.array([math.erf(node) for node in nodes]), 2 / math.sqrt(math.pi) * np.exp(-nodes * nodes)
+
+
 def erf(x: Array) -> Array:
-    return np.fromiter(map(math.erf, x.flat), np.float64, x.size).reshape(x.shape)
+    """Within 1e-12, by Taylor's series at the nearest node. NumPy has none, and `math.erf` is slow on arrays."""
+    (values, slopes), flat, result = _erf_table(), x.reshape(-1), np.empty(x.size)
+    for start in range(0, x.size, CACHED_ELEMENTS):
+        part = flat[start : start + CACHED_ELEMENTS]
+        size = np.minimum(np.abs(part), ERF_END)
+        index = np.rint(np.fmin(size, ERF_END) * ERF_NODES).astype(np.intp)
+        node = index / ERF_NODES
+        step = size - node
+        near = values[index] + slopes[index] * step * (1 - node * step)
+        np.copysign(near, part, out=result[start : start + CACHED_ELEMENTS])
+    return result.reshape(x.shape)
 
 
 def gelu(x: Array, approximate: str) -> Array:
