@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from tuner.kernel.render import Templates as Templates
     from tuner.kernel.steps import Step as Step
     from tuner.kernel.threads import in_threads as in_threads
+    from tuner.kernel.tracing import over_range as over_range
     from tuner.kernel.wgsl import make_pass as make_pass
     from tuner.model.case import Case as Case
     from tuner.model.case import Config as Config
@@ -44,6 +45,7 @@ if TYPE_CHECKING:
     from tuner.model.size import always as always
     from tuner.model.size import assume as assume
     from tuner.model.size import bounds as bounds
+    from tuner.model.size import largest as largest
     from tuner.model.size import least as least
     from tuner.model.size import maybe as maybe
     from tuner.model.size import most as most
@@ -76,7 +78,8 @@ _HOMES = {
     "tuner.model.plan": ("Capabilities", "Pass", "Plan", "grid_for"),
     "tuner.kernel.planting": ("borders", "plant", "telling_bits"),
     "tuner.kernel.render": ("Templates",),
-    "tuner.model.size": ("always", "assume", "bounds", "least", "maybe", "most"),
+    "tuner.kernel.tracing": ("over_range",),
+    "tuner.model.size": ("always", "assume", "bounds", "largest", "least", "maybe", "most"),
     "tuner.model.strides": (
         "VARIANT_WIDTHS",
         "Dim",

@@ -9,7 +9,7 @@ from jinja2.environment import TemplateModule
 
 from tuner.kernel.fingerprint import TEMPLATE_SUFFIXES
 from tuner.kernel.watch import note_use
-from tuner.model.size import always, assume, bounds, least, maybe, most
+from tuner.model.size import always, assume, bounds, largest, least, maybe, most
 from tuner.wgsl.files import tidied
 
 
@@ -53,7 +53,7 @@ class Templates:
             finalize=lambda value: str(value).lower() if isinstance(value, bool) else value,
         )
         self._environment.globals |= {
-            one.__name__: one for one in (always, maybe, assume, least, most, bounds)
+            one.__name__: one for one in (always, maybe, assume, least, most, bounds, largest)
         }
 
     def render(self, name: str, /, **values: object) -> str:

@@ -39,6 +39,13 @@ def traced(case: Case, sizes: Sizes, work: Callable[[Case], T]) -> tuple[T, Trac
     return work(_Traced(case.op, inputs, outputs, case.attrs, replace(case.range, sizes=sizes))), trace
 
 
+def over_range(case: Case) -> Case:
+    """A sample as `plan` sees it, for a `default` or a shortlist that must know which sizes vary."""
+    if case.range is None or isinstance(case, _Traced):
+        return case
+    return traced(case, case.range.sizes, lambda whole: whole)[0]
+
+
 class Tracer:
     """One config over a range. Each way through `legal` and `plan` is taken once, when a size needs it."""
 

@@ -238,6 +238,11 @@ def bounds(size: int) -> Bounds:
     return size.ends if isinstance(size, Size) else (size, size)
 
 
+def largest(size: int) -> int:
+    """The upper one of `bounds`."""
+    return bounds(size)[1]
+
+
 def always(condition: object) -> bool:
     """Whether it is known to hold, or not to be 0, at every size of the range. It adds no guard."""
     return condition.ends[0] > 0 or condition.ends[1] < 0 if isinstance(condition, Size) else bool(condition)

@@ -1,6 +1,6 @@
 """Index arithmetic that kernels share."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from tuner.model.size import always
@@ -47,12 +47,15 @@ def collapse(dims: Iterable[Dim]) -> list[Dim]:
     return merged
 
 
-def in_vectors(dims: Sequence[Dim], width: int) -> list[Dim] | None:
-    """The walk in units of `width` adjacent elements, or None if it does not keep them together."""
+def in_vectors(dims: Sequence[Dim], width: int, holds: Callable[[object], bool] = bool) -> list[Dim] | None:
+    """The walk in units of `width` adjacent elements, or None if it does not keep them together.
+
+    Where that turns on a size of a range, it adds a guard, unless `holds` is `always`.
+    """
     if width == 1:
         return list(dims)
-    if not dims or dims[-1].stride != 1 or dims[-1].size % width:
+    if not dims or not always(dims[-1].stride == 1):
         return None
-    if any(dim.stride % width for dim in dims[:-1]):
+    if not all(holds(step % width == 0) for step in (dims[-1].size, *(dim.stride for dim in dims[:-1]))):
         return None
     return [Dim(size, stride // width) for size, stride in dims[:-1]] + [Dim(dims[-1].size // width, 1)]
