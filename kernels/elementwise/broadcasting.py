@@ -17,6 +17,7 @@ from tuner.kernel import (
     Plan,
     Shape,
     Templates,
+    always,
     ceil_div,
     collapse,
     dense,
@@ -24,10 +25,14 @@ from tuner.kernel import (
     in_vectors,
     items_pay,
     make_pass,
+    maybe,
+    over_range,
 )
 
 TEMPLATES = Templates(__file__)
 MAX_ITEMS = 64
+# The workgroup sizes and items that a range's study tries.
+RANGED = {(128, 1), (256, 1), (128, 2), (256, 4)}
 WORD_BITS, WIDEST_ACCESS_BITS = 32, 128
 
 
@@ -75,18 +80,20 @@ class Operand:
 
 def _operand(name: str, element: Element, shape: Shape, output: Shape, width: int) -> Operand:
     own = dense((1,) * (len(output) - len(shape)) + shape)
-    dims = collapse(Dim(size, dim.stride * (dim.size > 1)) for size, dim in zip(output, own, strict=True))
+    dims = collapse(
+        Dim(size, dim.stride if maybe(dim.size > 1) else 0) for size, dim in zip(output, own, strict=True)
+    )
     # WGSL has no vector of int64 to fill with one value.
     splat: Literal["splat", "gather"] = "gather" if element.bits == 64 else "splat"
-    if not any(dim.stride for dim in dims):
+    if all(always(dim.stride == 0) for dim in dims):
         return Operand(name, element, splat, [])
     if element.fits(width):
         if len(dims) == 1:
             # The buffer's padding holds the tail of the last vector.
             return Operand(name, element, "vector", [Dim(ceil_div(dims[0].size, width), 1)])
-        if vectors := in_vectors(dims, width):
+        if vectors := in_vectors(dims, width, always):
             return Operand(name, element, "vector", vectors)
-    is_constant = dims[-1].stride == 0 and dims[-1].size % width == 0
+    is_constant = always(dims[-1].stride == 0) and always(dims[-1].size % width == 0)
     return Operand(name, element, splat if is_constant else "gather", dims)
 
 
@@ -124,7 +131,9 @@ class Broadcasting(Kernel):
         """A thread stores whole words, at most four at once."""
         result = self.element(case, self.output)
         fitting = [name for name in ("scalar", "vec4", "vec8") if result.fits(VARIANT_WIDTHS[name])]
-        tensors = (self.element(case, name) for name, tensor in case.inputs.items() if tensor.count > 1)
+        tensors = (
+            self.element(case, name) for name, tensor in case.inputs.items() if maybe(tensor.count > 1)
+        )
         all_narrow = all(element.bits < WORD_BITS for element in tensors)
         return fitting if all_narrow else [name for name in fitting if name != "vec8"] or fitting
 
@@ -135,14 +144,24 @@ class Broadcasting(Kernel):
     def legal(self, case: Case, config: Any, capabilities: Capabilities) -> bool:
         return config["ITEMS"] <= MAX_ITEMS and config["VARIANT"] in self._variants(case)
 
+    def shortlisted(self, case: Case, config: Any, capabilities: Capabilities) -> bool:
+        if not case.range:
+            return True
+        if (config["WORKGROUP_SIZE"], config["ITEMS"]) not in RANGED:
+            return False
+        # Single elements pay only where vectors would be gathered.
+        return config["VARIANT"] != "scalar" or self._variants(case) == ["scalar"] or self._gathers(case)
+
     def promising(self, case: Case, config: Any) -> bool:
         stores = case.output.count // VARIANT_WIDTHS[config["VARIANT"]]
         return items_pay(config["ITEMS"], config["WORKGROUP_SIZE"], stores)
 
     def geometry(self, case: Case) -> tuple[int, ...]:
-        walks = (one.dims for one in self._operands(case, 8) if one.access == "gather")
-        gathers = any(len(dims) > 1 and dims[-1].size % 8 for dims in walks)
-        return case.size_bytes, 16 if gathers else 1
+        return case.size_bytes, 16 if self._gathers(case) else 1
+
+    def _gathers(self, case: Case) -> bool:
+        walks = (one.dims for one in self._operands(over_range(case), 8) if one.access == "gather")
+        return any(len(dims) > 1 and maybe(dims[-1].size % 8) for dims in walks)
 
     def _operands(self, case: Case, width: int) -> list[Operand]:
         shapes = {name: () if name in self.optional else t.shape for name, t in case.inputs.items()}
@@ -170,7 +189,7 @@ class Broadcasting(Kernel):
             result=self.element(case, self.output),
             count=case.output.count,
             vectors=vectors,
-            ragged=grid[0] * grid[1] * span != vectors,
+            ragged=maybe(grid[0] * grid[1] * span != vectors),
             grid=grid,
             **config,
         )

@@ -76,7 +76,7 @@ def _erf_table() -> tuple[Array, Array]:
 
 
 def erf(x: Array) -> Array:
-    """Within 1e-12, by Taylor's series at the nearest node. NumPy has none, and `math.erf` is slow on arrays."""
+    """Within 1e-12, by Taylor's series at the nearest node. NumPy has none, and `math.erf` is slow."""
     (values, slopes), flat, result = _erf_table(), x.reshape(-1), np.empty(x.size)
     for start in range(0, x.size, CACHED_ELEMENTS):
         part = flat[start : start + CACHED_ELEMENTS]

@@ -5,7 +5,18 @@ from typing import Any
 
 import numpy as np
 
-from tuner.kernel import DTYPES, Array, Arrays, Case, ImportHints, Shape, Tolerance, Unsupported, plant
+from tuner.kernel import (
+    DTYPES,
+    Array,
+    Arrays,
+    Case,
+    ImportHints,
+    Shape,
+    Tolerance,
+    Unsupported,
+    always,
+    plant,
+)
 
 from .broadcasting import Broadcasting, broadcast
 from .hard_values import hard_integers, hard_values, in_pairs
@@ -53,7 +64,7 @@ class Pow(Broadcasting):
         return broadcast(shapes.values())
 
     def site(self, case: Case) -> dict[str, Any]:
-        factors = MOST_FACTORS if case.inputs["y"].count == 1 else None
+        factors = MOST_FACTORS if always(case.inputs["y"].count == 1) else None
         return super().site(case) | {
             "overflows": True,
             "exponent": self.element(case, "y"),

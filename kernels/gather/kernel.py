@@ -18,6 +18,7 @@ from tuner.kernel import (
     Shape,
     Templates,
     Unsupported,
+    always,
     borders,
     ceil_div,
     grid_for,
@@ -31,6 +32,8 @@ TEMPLATES = Templates(__file__)
 WORD_BITS = 32
 WORDS = {"scalar": 1, "vec2": 2, "vec4": 4}
 MOST_LOADS = 32
+# The configs that a range's study tries.
+RANGED = {(128, "vec4", 1), (256, "vec4", 2), (128, "vec4", 4), (256, "scalar", 1), (256, "scalar", 4)}
 # A prime, so that the hard indices do not repeat with a workgroup's.
 HARD_INDICES = 251
 
@@ -45,8 +48,7 @@ class Layout(NamedTuple):
 
     def unit_bits(self, words: int) -> int:
         """The most that one load can take for a store of so many words, since rows start at its multiples."""
-        whole = words * WORD_BITS
-        return whole if self.row_bits % whole == 0 else math.gcd(self.row_bits, WORD_BITS)
+        return next(bits for bits in (words * WORD_BITS, 32, 16, 8, 4) if always(self.row_bits % bits == 0))
 
 
 def _axis(rank: int, attrs: Mapping[str, Any]) -> int:
@@ -100,6 +102,9 @@ class Gather(Kernel):
     def legal(self, case: Case, config: Any, capabilities: Capabilities) -> bool:
         words = WORDS[config["VARIANT"]]
         return bool(config["ITEMS"] * words * WORD_BITS <= MOST_LOADS * _layout(case).unit_bits(words))
+
+    def shortlisted(self, case: Case, config: Any, capabilities: Capabilities) -> bool:
+        return not case.range or (config["WORKGROUP_SIZE"], config["VARIANT"], config["ITEMS"]) in RANGED
 
     def promising(self, case: Case, config: Any) -> bool:
         return items_pay(config["ITEMS"], config["WORKGROUP_SIZE"], _stores(case, config))
