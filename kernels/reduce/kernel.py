@@ -20,13 +20,18 @@ from tuner.kernel import (
     Templates,
     Tolerance,
     Value,
+    always,
     grid_for,
+    largest,
     make_pass,
+    maybe,
+    over_range,
 )
 
 from .layout import Share, Walk, folded_walk, held_walk, merging, share, walk
 from .ops import OPS, SOFTMAX, Axes, Op
 from .rows import INTEGERS, planted
+from .shortlist import LOOPING, columns_for, holds_well, loops_well
 
 TEMPLATES = Templates(__file__)
 # The tolerances hold for running sums of up to this many loads a thread.
@@ -139,8 +144,12 @@ class Reduce(Kernel):
         shape, axes = self._call(case)
         return math.prod(shape[axis] for axis in axes)
 
+    def _length_varies(self, case: Case) -> bool:
+        span, axes = case.range, self._call(case)[1]
+        return span is not None and any(not isinstance(span.shapes[self.inputs[0]][a], int) for a in axes)
+
     def _shrinks(self, case: Case) -> bool:
-        return self._op.shrinks and case.dtype == "float32" and self._elements(case) > 1
+        return self._op.shrinks and case.dtype == "float32" and maybe(self._elements(case) > 1)
 
     def _state_bytes(self, case: Case) -> int:
         return 4 * (self._op.state_floats + self._shrinks(case))
@@ -158,8 +167,8 @@ class Reduce(Kernel):
     def default(self, case: Case) -> Config:
         config: dict[str, Value] = {"WORKGROUP_SIZE": 256, "REDUCER": "tree", "ITEMS": 32, "COLUMNS": 1}
         for variant in ("vec4", "scalar"):
-            if layout := self._layout(case, config | {"VARIANT": variant}):
-                columns = 1 if layout[0].row else min(16, 1 << (layout[0].units - 1).bit_length())
+            if layout := self._layout(over_range(case), config | {"VARIANT": variant}):
+                columns = 1 if layout[0].row else columns_for(layout[0], 16)
                 return config | {"VARIANT": variant, "COLUMNS": columns}
         raise AssertionError("scalar loads suit every shape")
 
@@ -171,7 +180,9 @@ class Reduce(Kernel):
         if (layout := self._layout(case, config)) is None:
             return False
         route, first = layout
-        if config["COLUMNS"] >= 2 * (1 if route.row else route.units):
+        # Rows side by side get fewer lanes each, as the shorter ones of a range need.
+        side_by_side = 1 if route.row else largest(route.units)
+        if config["COLUMNS"] >= 2 * side_by_side and not self._length_varies(case):
             return False
         # vec2 is for the columns that vec4 cannot take.
         if route.width == 2 and (route.row or self._layout(case, {**config, "VARIANT": "vec4"})):
@@ -180,7 +191,7 @@ class Reduce(Kernel):
             return False
         return (
             route.row
-            or first.splits * route.fold == 1
+            or always(first.splits * route.fold == 1)
             or self._split_pays(case, route, first)
             or config == self.default(case)
         )
@@ -188,9 +199,20 @@ class Reduce(Kernel):
     def _split_pays(self, case: Case, route: Walk, first: Share) -> bool:
         """Column splits that read slivers of a cache line, or write much of what they read, never win."""
         element_bytes = _element_bytes(case)
-        wide = first.slots == route.units or first.slots * route.width * element_bytes >= MIN_RUN_BYTES
-        partial_bytes = self._state_bytes(case) * (first.splits > 1)
+        wide = (
+            first.slots == largest(route.units) or first.slots * route.width * element_bytes >= MIN_RUN_BYTES
+        )
+        partial_bytes = self._state_bytes(case) * maybe(first.splits > 1)
         return wide and first.span * element_bytes >= MIN_READ_PER_PARTIAL * partial_bytes
+
+    def shortlisted(self, case: Case, config: Any, capabilities: Capabilities) -> bool:
+        if not case.range:
+            return True
+        if (config["WORKGROUP_SIZE"], config["ITEMS"]) not in LOOPING:
+            return False
+        whole, variants = over_range(case), ("vec8", "vec4", "scalar")[case.dtype != "float16" :]
+        widest, _ = next(filter(None, (self._layout(whole, {**config, "VARIANT": one}) for one in variants)))
+        return VARIANT_WIDTHS[config["VARIANT"]] == widest.width and loops_well(widest, config)
 
     def promising(self, case: Case, config: Any) -> bool:
         """Where the default fills a GPU, a guess must too, in runs as wide and with no further pass."""
@@ -226,7 +248,7 @@ class Reduce(Kernel):
             guesses=self._op.guesses and case.dtype == "float16",
         )
         last = "normalised" if self.normalises else "result"
-        if holds or first.splits * route.fold == 1:
+        if holds or always(first.splits * route.fold == 1):
             return Plan.of(case, [step(route, first, "input", last, partials=1)])
         second = layout if self.normalises else merging(route, first.splits, MERGE_MAX_THREADS)
         passes = [
@@ -271,11 +293,15 @@ class Softmax(Reduce):
         if route is None or columns > threads or items * width > MAX_HELD:
             return None
         part = share(route.units, route.length, threads=threads, items=items, columns=columns)
-        return (route, part) if part.splits <= (MAX_HELD_SPLITS if route.row else 1) else None
+        fits = isinstance(part.splits, int) and part.splits <= (MAX_HELD_SPLITS if route.row else 1)
+        return (route, part) if fits else None
 
     def shortlisted(self, case: Case, config: Any, capabilities: Capabilities) -> bool:
         if config["VARIANT"] not in HELD_WIDTHS:
-            return True
+            return super().shortlisted(case, config, capabilities)
+        if case.range:
+            layout = self._layout(over_range(case), config)
+            return layout is not None and holds_well(*layout, config, self._elements(case))
         layout = self._layout(case, config)
         assert layout is not None
         route, part = layout

@@ -3,9 +3,9 @@
 import math
 from collections.abc import Collection
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import lru_cache
 
-from tuner.kernel import Dim, Shape, ceil_div, collapse, dense, in_vectors
+from tuner.kernel import Dim, Shape, always, ceil_div, collapse, dense, in_vectors, largest, least, maybe
 
 # Loads that a thread has in flight. In a loop, fewer of the widest ones leave registers for more threads.
 UNROLL = 8
@@ -58,7 +58,7 @@ class Walk:
         return math.prod(dim.size for dim in self.reduced)
 
 
-@cache
+@lru_cache(maxsize=1024)
 def walk(shape: Shape, axes: Collection[int], width: int) -> Walk | None:
     """None where the shape does not allow loads of that width."""
     dims = dense(shape)
@@ -67,37 +67,38 @@ def walk(shape: Shape, axes: Collection[int], width: int) -> Walk | None:
     if 0 in shape:
         results = math.prod(dim.size for dim in kept)
         return Walk((Dim(results, 0),), (Dim(0, 0),), True, 1) if width == 1 else None
-    row = bool(reduced) and reduced[-1].stride == 1
+    row = bool(reduced) and always(reduced[-1].stride == 1)
     inner, outer = (reduced, kept) if row else (kept, reduced)
-    if (vectors := in_vectors(inner, width)) is not None:
+    # Over a range, ragged rows take every length. Columns have no such form, so their vectors get a guard.
+    if (vectors := in_vectors(inner, width, always if row else bool)) is not None:
         outer = [Dim(size, stride // width) for size, stride in outer]
         kept, reduced = (outer, vectors) if row else (vectors, outer)
         return Walk(tuple(kept), tuple(reduced), row, width)
-    if row and (len(reduced) == 1 or reduced[-1].size >= 2 * width):
+    if row and (len(reduced) == 1 or maybe(reduced[-1].size >= 2 * width)):
         elements = reduced[-1].size
         loads = ceil_div(elements + (width - 1 if kept else 0), width)
         return Walk(tuple(kept), (*reduced[:-1], Dim(loads, 1)), row, width, ragged_row=elements)
     return None
 
 
-@cache
+@lru_cache(maxsize=1024)
 def folded_walk(shape: Shape, axes: Collection[int], width: int) -> Walk | None:
     """For rows made of many short runs: columns over the outer axes, leaving the runs to the second pass."""
-    last_kept = max((axis for axis, size in enumerate(shape) if axis not in axes and size > 1), default=-1)
+    last_kept = max((a for a, size in enumerate(shape) if a not in axes and maybe(size > 1)), default=-1)
     outer, run = tuple(axis for axis in axes if axis < last_kept), math.prod(shape[last_kept + 1 :])
-    route = walk(shape, outer, width) if 1 < run <= MAX_FOLD else None
-    return replace(route, fold=run) if route and route.length >= MIN_FOLDED_LENGTH else None
+    route = walk(shape, outer, width) if isinstance(run, int) and 1 < run <= MAX_FOLD else None
+    return replace(route, fold=run) if route and maybe(route.length >= MIN_FOLDED_LENGTH) else None
 
 
-@cache
+@lru_cache(maxsize=1024)
 def held_walk(shape: Shape, axes: tuple[int, ...], width: int) -> Walk | None:
     """For Softmax with its exponentials in registers. A row that is not in whole lines counts as ragged."""
     route = walk(shape, axes, width)
     if route is None or not route.row:
         return route if width == 1 else None
     elements = route.ragged_row or route.length * width
-    aligned = LINE_ELEMENTS if elements >= MIN_ALIGNED_ROW else width
-    if elements % aligned == 0:
+    aligned = LINE_ELEMENTS if always(elements >= MIN_ALIGNED_ROW) else width
+    if always(elements % aligned == 0):
         return route
     loads = ceil_div(elements + aligned - 1, width)
     rows = (Dim(route.units, elements),)
@@ -115,6 +116,8 @@ class Share:
     steps: int
     unroll: int
     tiles: int
+    needed_steps: int
+    """Fewer than `steps` for the shorter rows of a range."""
 
     @property
     def suits_subgroups(self) -> bool:
@@ -136,23 +139,32 @@ class Share:
 def share(
     units: int, length: int, *, threads: int, items: int, columns: int = 1, load_bytes: int = 4
 ) -> Share:
-    """As few lanes as leave each thread about `items` loads, then as few splits."""
-    wanted = 1 << round(math.log2(max(1, length / items)))
-    lanes = min(wanted, threads // min(columns, units))
-    slots = min(units, threads // lanes)
-    splits = 1 if lanes == wanted else ceil_div(length, lanes * items)
-    loads = ceil_div(length, lanes * splits)
+    """As few lanes as leave each thread about `items` loads, then as few splits.
+
+    A range gets the workgroup of its largest sizes. Only the counts of tiles, splits and steps follow a call.
+    """
+    most_units, longest = largest(units), largest(length)
+    wanted = 1 << round(math.log2(max(1, longest / items)))
+    lanes = min(wanted, threads // min(columns, most_units))
+    slots = min(most_units, threads // lanes)
+    splits = 1 if lanes == wanted else ceil_div(longest, lanes * items)
+    loads = items if splits > 1 and not isinstance(length, int) else ceil_div(longest, lanes * splits)
     steps = ceil_div(loads, UNROLL if loads <= UNROLL else min(UNROLL, LOOP_BYTES // load_bytes))
     unroll = ceil_div(loads, max(1, steps))
-    splits = max(1, ceil_div(length, max(1, lanes * steps * unroll)))
-    return Share(slots * lanes, slots, lanes, splits, steps, unroll, ceil_div(units, slots))
+    span = lanes * steps * unroll
+    splits = 1 if length <= span else ceil_div(length, span)
+    needed_steps = least(steps, ceil_div(length, max(1, lanes * unroll)))
+    return Share(slots * lanes, slots, lanes, splits, steps, unroll, ceil_div(units, slots), needed_steps)
 
 
 def merging(route: Walk, splits: int, threads: int) -> tuple[Walk, Share]:
     """The second pass, which reduces each result's partials."""
     results, length, row = route.results // route.fold, splits * route.fold, route.row or route.fold > 1
-    columns = 1 if row or length > UNROLL * threads // MERGE_COLUMNS else min(MERGE_COLUMNS, results)
-    threads = min(threads, max(MERGE_THREADS, 1 << (ceil_div(length, UNROLL) * columns - 1).bit_length()))
-    items = max(UNROLL, ceil_div(length, threads // columns))
+    longest = largest(length)
+    columns = (
+        1 if row or longest > UNROLL * threads // MERGE_COLUMNS else min(MERGE_COLUMNS, largest(results))
+    )
+    threads = min(threads, max(MERGE_THREADS, 1 << (ceil_div(longest, UNROLL) * columns - 1).bit_length()))
+    items = max(UNROLL, ceil_div(longest, threads // columns))
     partials = Walk((Dim(results, 1),), (Dim(length, 1),), row, 1)
     return partials, share(results, length, threads=threads, items=items, columns=columns)

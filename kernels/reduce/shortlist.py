@@ -1,0 +1,46 @@
+"""The few configs that a range's study tries at one of its samples."""
+
+from typing import Any
+
+from tuner.kernel import largest
+
+from .layout import Share, Walk
+
+# Workgroup sizes and items.
+LOOPING = {(64, 4), (256, 8), (256, 32), (256, 128)}
+# The same with columns, which leave fewer lanes to a row.
+SHORT_ROWS = {(64, 4, 4), (256, 8, 8), (256, 8, 64)}
+HELD_THREADS = 128
+MOST_HELD = 16
+# Shorter rows gain nothing from a shader of their own.
+LEAST_ROW = 16
+
+
+def sharing(config: Any) -> tuple[int, int, int]:
+    return config["WORKGROUP_SIZE"], config["ITEMS"], config["COLUMNS"]
+
+
+def columns_for(route: Walk, most: int) -> int:
+    return min(most, 1 << (largest(route.units) - 1).bit_length())
+
+
+def loops_well(route: Walk, config: Any) -> bool:
+    threads, items, columns = sharing(config)
+    if not route.row:
+        return columns in (columns_for(route, 16), columns_for(route, 64))
+    return columns == 1 or (threads, items, columns) in SHORT_ROWS
+
+
+def holds_well(route: Walk, part: Share, config: Any, elements: int) -> bool:
+    """For Softmax's held variants, on rows of so many elements."""
+    threads, items, columns = sharing(config)
+    if not route.row:
+        return threads == HELD_THREADS and part.lanes == columns == 1
+    # Fewer columns than that give the same shader.
+    if part.lanes * columns != threads and not isinstance(route.length, int):
+        return False
+    if part.span * route.width >= 2 * max(elements, LEAST_ROW):
+        return False
+    if elements > HELD_THREADS * MOST_HELD:
+        return threads == part.lanes >= 256 and route.width > 1
+    return threads == HELD_THREADS and items * route.width <= MOST_HELD
