@@ -18,12 +18,14 @@ from tuner.kernel import (
     Plan,
     Shape,
     Templates,
+    always,
     ceil_div,
     collapse,
     dense,
     grid_for,
     in_vectors,
     make_pass,
+    over_range,
     plant,
 )
 
@@ -36,6 +38,14 @@ MAX_ITEMS = 64
 # Up to this spread, a workgroup that gathers uses all of each cache line, and tiles gain nothing.
 GATHER_SPREAD = 16
 LARGE_BYTES = 16e6
+# The workgroup sizes and items that a range's study tries, by variant.
+RANGED = {
+    "scalar": {(256, 1), (256, 4)},
+    "vec4": {(128, 1), (256, 1), (256, 2)},
+    "vec8": {(128, 1), (256, 2)},
+    "tiled": {(256, 1), (256, 4), (128, 8)},
+    "tiled4": {(256, 1), (128, 2), (256, 4)},
+}
 
 
 def _inner_split(dims: list[Dim], width: int) -> tuple[list[Dim], list[Dim]]:
@@ -44,12 +54,14 @@ def _inner_split(dims: list[Dim], width: int) -> tuple[list[Dim], list[Dim]]:
     for position in reversed(range(len(dims))):
         size, stride = dims[position]
         needed = width // run
-        if width % run == 0 and size % needed == 0:
+        if width % run == 0 and always(size % needed == 0):
             return [*dims[:position], Dim(size // needed, stride * needed)], [
                 Dim(needed, stride),
                 *dims[position + 1 :],
             ]
         run *= size
+        if not isinstance(run, int):
+            break
         # Two dims at least, so that few vectors go on into a next run.
         if run >= width and len(dims) - position >= 2:
             return dims[:position], dims[position:]
@@ -94,6 +106,16 @@ class Permute(Kernel):
             variant != "vec8" or case.dtype == "float16"
         )
 
+    def shortlisted(self, case: Case, config: Any, capabilities: Capabilities) -> bool:
+        if not case.range:
+            return True
+        if (config["WORKGROUP_SIZE"], config["ITEMS"]) not in RANGED[config["VARIANT"]]:
+            return False
+        # Where vectors move whole, nothing narrower or tiled wins.
+        return config["VARIANT"] in ("vec4", "vec8") or not in_vectors(
+            self._dims(over_range(case)), 4, always
+        )
+
     def promising(self, case: Case, config: Any) -> bool:
         if config["VARIANT"] in TILED_WIDTHS:
             return self.geometry(case)[-1] > GATHER_SPREAD
@@ -122,7 +144,7 @@ class Permute(Kernel):
                 "width": width,
                 "vectors": vectors,
                 "count": case.output.count,
-                "whole": in_vectors(dims, width),
+                "whole": in_vectors(dims, width, always),
                 "outer": collapse(outer),
                 "inner": inner,
                 "run": math.prod(dim.size for dim in inner),

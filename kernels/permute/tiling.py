@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tuner.kernel import Dim, ceil_div, dense
+from tuner.kernel import Dim, always, ceil_div, dense, largest, maybe
 
 
 @dataclass(frozen=True)
@@ -44,17 +44,20 @@ def _holds_vectors(axes: Sequence[Axis], width: int) -> bool:
     """Whether every `width` steps through a tile are one aligned vector, wholly in the tensor or out."""
     run = 1
     for axis in axes:
-        if axis.extent < axis.size:
-            return run * axis.extent % width == 0 and run * axis.size % width == 0
-        run *= axis.size
+        if maybe(axis.extent != axis.size):
+            return run * axis.extent % width == 0 and always(run * axis.size % width == 0)
+        run *= axis.extent
     return run % width == 0
 
 
 def tiling(dims: Sequence[Dim], budget: int, width: int) -> Tiling:
-    """`dims` walks the input in the output's order. A tile has at most `budget` elements."""
-    sizes = [dim.size for dim in dims]
+    """`dims` walks the input in the output's order. A tile has at most `budget` elements.
+
+    A range gets the tile of its largest sizes.
+    """
+    sizes = [largest(dim.size) for dim in dims]
     writing = list(reversed(range(len(dims))))
-    reading = sorted(writing, key=lambda number: dims[number].stride)
+    reading = sorted(writing, key=lambda number: largest(dims[number].stride))
     extents = [1] * len(dims)
 
     def frontier(order: list[int]) -> tuple[int, int]:
@@ -84,7 +87,7 @@ def tiling(dims: Sequence[Dim], budget: int, width: int) -> Tiling:
     in_tile = dict(zip(reading[::-1], dense([extents[number] for number in reading[::-1]]), strict=True))
     axes = [
         Axis(number, dim.size, extents[number], dim.stride, target.stride, in_tile[number].stride)
-        for number, (dim, target) in enumerate(zip(dims, dense(sizes), strict=True))
+        for number, (dim, target) in enumerate(zip(dims, dense([dim.size for dim in dims]), strict=True))
     ]
     sides = [[axes[number] for number in order] for order in (reading, writing)]
     read_width, write_width = (width if _holds_vectors(side, width) else 1 for side in sides)

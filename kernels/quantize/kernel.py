@@ -20,6 +20,7 @@ from tuner.kernel import (
     Tolerance,
     Unsupported,
     ceil_div,
+    largest,
     make_pass,
 )
 
@@ -33,6 +34,8 @@ LOADS = 4
 DEFAULT_GROUPS = 512
 # Up to about the first, a lone workgroup costs less than a second pass. It is tried up to the other.
 FEW_ROUNDS, MOST_ROUNDS_ALONE = 4, 16
+# The workgroup sizes and counts that a range's study tries in two passes.
+RANGED = {(128, 512), (256, 256), (256, 512), (256, 1024)}
 # A prime, so that the hard data does not repeat with a workgroup's.
 PERIOD = 4093
 
@@ -83,7 +86,11 @@ class DynamicQuantizeLinear(Kernel):
         groups, rounds = config["GROUPS"], _rounds(case, config)
         if groups == 1:
             return rounds <= MOST_ROUNDS_ALONE
-        return bool(groups <= DEFAULT_GROUPS or groups < 2 * rounds)
+        return bool(groups <= DEFAULT_GROUPS or groups < 2 * largest(rounds))
+
+    def shortlisted(self, case: Case, config: Any, capabilities: Capabilities) -> bool:
+        threads, groups = config["WORKGROUP_SIZE"], config["GROUPS"]
+        return not case.range or (threads in (256, 1024) if groups == 1 else (threads, groups) in RANGED)
 
     def promising(self, case: Case, config: Any) -> bool:
         rounds = _rounds(case, config)
@@ -92,7 +99,8 @@ class DynamicQuantizeLinear(Kernel):
     def plan(self, case: Case, config: Any) -> Plan:
         x, width, rounds = case.inputs["x"], VARIANT_WIDTHS[config["VARIANT"]], _rounds(case, config)
         turns = ceil_div(rounds, config["GROUPS"])
-        groups = ceil_div(rounds, turns)
+        groups = 1 if config["GROUPS"] == 1 else ceil_div(rounds, turns)
+        most_groups = groups if isinstance(groups, int) else min(config["GROUPS"], largest(rounds))
         passes = [
             TEMPLATES.render(
                 "quantize.wgsl.jinja",
@@ -102,14 +110,15 @@ class DynamicQuantizeLinear(Kernel):
                 width=width,
                 vectors=ceil_div(x.count, width),
                 groups=groups,
+                most_groups=most_groups,
                 turns=turns,
                 loads=LOADS,
                 least_range=LEAST_RANGE.hex(),
                 **config,
             )
-            for stage in (["both"] if groups == 1 else ["range", "quantize"])
+            for stage in (["both"] if most_groups == 1 else ["range", "quantize"])
         ]
-        scratch = {"ranges": 8 * groups} if groups > 1 else {}
+        scratch = {"ranges": 8 * most_groups} if most_groups > 1 else {}
         return Plan.of(case, [make_pass(wgsl, (groups,)) for wgsl in passes], scratch)
 
     def reference(self, case: Case, inputs: Arrays) -> Arrays:
