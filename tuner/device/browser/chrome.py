@@ -64,6 +64,20 @@ def _remove(profile: tempfile.TemporaryDirectory[str]) -> None:
     profile.cleanup()
 
 
+def open_page(program: str, address: str, flags: Sequence[str] | None = None) -> Child:
+    """Starts a headless browser with a new profile. Without `flags`, it gets those for this machine."""
+    profile = tempfile.TemporaryDirectory(prefix="tuner-chrome-", ignore_cleanup_errors=True)
+    # Chrome refuses to start as root with its sandbox. It only ever sees the tuner's own page.
+    as_root = ["--no-sandbox"] if sys.platform == "linux" and os.geteuid() == 0 else []
+    own = shlex.split(os.environ.get("TUNER_CHROME_FLAGS", ""))
+    # Through a file of this user's, since any user can read a command line.
+    start = Path(profile.name, "start.html")
+    start.write_text(f'<script>location.replace("{address}")</script>', "utf-8")
+    options = [f"--user-data-dir={profile.name}", *as_root, *(flags or _gpu_flags() or _SOFTWARE), *own]
+    arguments = [program, *_QUIET, *_KEYCHAIN, *options, start.as_uri()]
+    return Child(arguments, "the browser", after=partial(_remove, profile))
+
+
 class Chrome:
     """If the browser finds no GPU, it is started again with its software adapter."""
 
@@ -74,20 +88,11 @@ class Chrome:
         self._server: Server | None = None
         self._link: Link | None = None
         self._lock, self._closed = threading.Lock(), False
-        self._launch(_gpu_flags() or _SOFTWARE)
+        self._launch()
 
-    def _launch(self, flags: Sequence[str]) -> None:
-        self._profile = tempfile.TemporaryDirectory(prefix="tuner-chrome-", ignore_cleanup_errors=True)
-        # Chrome refuses to start as root with its sandbox. It only ever sees the tuner's own page.
-        as_root = ["--no-sandbox"] if sys.platform == "linux" and os.geteuid() == 0 else []
-        own = shlex.split(os.environ.get("TUNER_CHROME_FLAGS", ""))
+    def _launch(self, flags: Sequence[str] | None = None) -> None:
         address = f"http://127.0.0.1:{self._listener.getsockname()[1]}/{self._token}/"
-        # Through a file of this user's, since any user can read a command line.
-        start = Path(self._profile.name, "start.html")
-        start.write_text(f'<script>location.replace("{address}")</script>', "utf-8")
-        profile = f"--user-data-dir={self._profile.name}"
-        arguments = [self._program, *_QUIET, *_KEYCHAIN, profile, *as_root, *flags, *own, start.as_uri()]
-        self._browser = Child(arguments, "the browser", after=partial(_remove, self._profile))
+        self._browser = open_page(self._program, address, flags)
 
     async def _accept(self, connection: WebSocket) -> None:
         from tuner.device.browser.link import Link
