@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 import threading
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from typing import TYPE_CHECKING, Self, TypeVar
 
 from tuner.device.engines import Start, starter
 from tuner.device.protocol import START_TIMEOUT_S, DeviceFault, Disconnected, Engine, EngineError
-from tuner.device.runs import FINE_STEPS, Batch, Check, Comparison, CompileError, Contents, Probe, Slot
+from tuner.device.runs import FINE_STEPS, Batch, Check, Comparison, CompileError, Contents, Probe, Slot, Stop
 from tuner.errors import TunerError, UsageError
 from tuner.model.adapter import DEFAULT_ENGINE, Adapter, NoAdapter, engine_named
 from tuner.model.plan import Plan
@@ -245,6 +245,11 @@ class Device:
 
     def verify(self, checks: Sequence[Check], slot: Slot, work_s: float = 0.0) -> list[Comparison]:
         return self._call(lambda executor: executor.verify(checks, slot), work_s)
+
+    def sweep(self, stops: Iterable[Stop], work_s: float = 0.0) -> list[list[Comparison]]:
+        """Verifies on many sets of tensors, which share round trips. `work_s` is for the longest of them."""
+        self._slots.pop("hard", None)
+        return self._call(lambda executor: list(executor.sweep(stops)), work_s)
 
     def time(self, batches: Sequence[Batch]) -> list[float]:
         """Once a buffer could not be made, the rest of the case makes do with fewer copies of its tensors."""

@@ -1,8 +1,8 @@
 """Runs, checks and times Plans on one open adapter. Each method is one batch of commands, or a few."""
 
 import statistics
-from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections import defaultdict, deque
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import TypeVar
 
 from tuner.device.adapters import Visitor, adapters_of
@@ -26,6 +26,7 @@ from tuner.device.runs import (
     Control,
     Probe,
     Slot,
+    Stop,
 )
 from tuner.device.stock import Stock
 from tuner.device.tensors import Tensors
@@ -36,6 +37,8 @@ from tuner.model.plan import Plan
 
 T = TypeVar("T")
 MAX_RESIZINGS = 2
+# Enough to hide a far device's round trips. Their replies must fit in a pipe.
+STOPS_AHEAD = 8
 # Enough for the cases that are compiled ahead. A software adapter gets none, and its pipelines are large.
 KEPT_PIPELINES = {False: 2048, True: 512}
 
@@ -79,7 +82,17 @@ class Executor:
         self, slot: Slot, contents: Contents, *, wait: bool = True, short_of_memory: bool = False
     ) -> None:
         """Fills a slot. New `data` starts a new case."""
+        self._fill_slot(slot, contents, short_of_memory=short_of_memory)
+        # Writes only start with a submit.
+        self.gpu.add({"do": "submit", "steps": [], "wait": False})
+        if wait:
+            self.gpu.flush()
+        else:
+            self.gpu.send_ahead()
+
+    def _fill_slot(self, slot: Slot, contents: Contents, *, short_of_memory: bool = False) -> None:
         gpu = self.gpu
+        kept = self._slots[slot].hand_over(contents) if slot in self._slots else {}
         for name, held in list(self._slots.items()):
             if slot in (name, "data"):
                 held.free()
@@ -92,18 +105,12 @@ class Executor:
             self._scratch.clear()
             self._sized_us.clear()
             gpu.forget_plans(keep=KEPT_PIPELINES[self.adapter.kind.software])
-            self._slots[slot] = data = Tensors(gpu, contents)
+            self._slots[slot] = data = Tensors(gpu, contents, kept)
             self._stock = Stock(gpu, contents, data.unchanged)
             room_bytes = beyond_cache_bytes(self.adapter, short_of_memory=short_of_memory)
             self._timer = Timer(gpu, self.clock, self._awake, data, self._dispatches, room_bytes)
         else:
-            self._slots[slot] = Tensors(gpu, contents, self._stock)
-        # Writes only start with a submit.
-        gpu.add({"do": "submit", "steps": [], "wait": False})
-        if wait:
-            gpu.flush()
-        else:
-            gpu.send_ahead()
+            self._slots[slot] = Tensors(gpu, contents, kept, self._stock)
 
     def compile(self, plans: Sequence[Plan]) -> None:
         for plan in plans:
@@ -147,7 +154,7 @@ class Executor:
                 if number or part:
                     gpu.submit()
                 words = control.spoiled, control.junk, control.salt, number, part, control.slices
-                gpu.write(buffers[CONTROL], 0, CONTROL_FORM.pack(*words))
+                gpu.write(buffers[CONTROL], 0, CONTROL_FORM.pack(*words) + control.layouts[number])
                 gpu.compute([dispatch])
 
     def _fly(self, plan: Plan, pilot: Pilot) -> Callable[[], Reading]:
@@ -215,6 +222,19 @@ class Executor:
             return error
 
     def verify(self, checks: Sequence[Check], slot: Slot) -> list[Comparison]:
+        return self._post(checks, slot)()
+
+    def sweep(self, stops: Iterable[Stop]) -> Iterator[list[Comparison]]:
+        """Takes each through the slot `hard`. Several are on their way while the next is being made."""
+        posted = deque[Callable[[], list[Comparison]]]()
+        for contents, checks in stops:
+            self._fill_slot("hard", contents)
+            posted.append(self._post(checks, "hard"))
+            if len(posted) > STOPS_AHEAD:
+                yield posted.popleft()()
+        yield from (wait() for wait in posted)
+
+    def _post(self, checks: Sequence[Check], slot: Slot) -> Callable[[], list[Comparison]]:
         checker = self._slots[slot].checker
         assert checker is not None
         for check in checks:
@@ -226,7 +246,8 @@ class Executor:
             checker.record(check.plan.writable_inputs, buffers.get(WATCH))
             self.gpu.submit()
         region, comparisons = checker.results()
-        return comparisons(self.gpu.flush([region])[1])
+        outcome = self.gpu.post([region])
+        return lambda: comparisons(outcome()[1])
 
     def time(self, batches: Sequence[Batch]) -> list[float]:
         """The time of one repeat in each. What a hidden tab has timed is timed again."""

@@ -91,6 +91,8 @@ class Control:
     """Unless 0, the invocations run in the opposite order, and another of an element's readers is noted."""
     slices: int = 1
     """Each pass goes to the queue in this many parts, so that no watchdog fires."""
+    layouts: tuple[bytes, ...] = ()
+    """For each pass, what follows these in its uniform: its grid, and where its stamps lie."""
 
 
 @dataclass(frozen=True)
@@ -139,6 +141,13 @@ def together(comparisons: Sequence[Comparison]) -> Comparison:
     """Of one run's tensors."""
     first = next((one for one in comparisons if one.bad_count), comparisons[0])
     return replace(first, max_abs_error=max(one.max_abs_error for one in comparisons))
+
+
+class Stop(NamedTuple):
+    """One set of tensors in a sweep, and the runs on it."""
+
+    contents: Contents
+    checks: Sequence[Check]
 
 
 @dataclass(frozen=True)

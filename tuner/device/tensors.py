@@ -1,6 +1,6 @@
 """One set of a case's tensors on the device, and the copies that keep runs from changing later ones."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from tuner.device.checker import Checker
 from tuner.device.gpu import Buffer, Gpu
@@ -13,10 +13,14 @@ _ALIGNMENT_BYTES = 256
 
 
 class Tensors:
-    def __init__(self, gpu: Gpu, contents: Contents, stock: Stock | None = None) -> None:
+    """`kept` are buffers that hold some parts already."""
+
+    def __init__(
+        self, gpu: Gpu, contents: Contents, kept: Mapping[Part, Buffer], stock: Stock | None = None
+    ) -> None:
         self._gpu, self._contents = gpu, contents
         self._parts = parts = {
-            part: stock.buffer(contents, part) if stock else gpu.upload(data)
+            part: kept.get(part) or (stock.buffer(contents, part) if stock else gpu.upload(data))
             for part, data in contents.parts.items()
         }
         self.own = {name: parts["input", name] for name in contents.inputs}
@@ -31,11 +35,20 @@ class Tensors:
         self._rings: dict[tuple[int, int], dict[str, Buffer]] = {}
         self._spares: dict[tuple[str, int], Buffer] = {}
 
+    def hand_over(self, contents: Contents) -> dict[Part, Buffer]:
+        """Gives up the inputs that other contents share, as the sizes of a range share their weights."""
+        return {
+            ("input", name): self.own.pop(name)
+            for name, data in contents.inputs.items()
+            if contents is not self._contents
+            and data is self._contents.inputs.get(name)
+            and name not in self._originals
+        }
+
     def free(self) -> None:
         groups = [*self._placements, self._originals, *self._rings.values()]
-        self._gpu.free(buffer for group in groups for buffer in group.values())
-        self._gpu.free(self._spares.values())
-        self._gpu.free(self.checker.buffers if self.checker else ())
+        checking = self.checker.buffers if self.checker else ()
+        self._gpu.free([*(one for group in groups for one in group.values()), *self._spares.values(), *checking])
 
     def unchanged(self, part: Part) -> Buffer:
         """The buffer that has these bytes whatever has run, though not their padding."""

@@ -162,10 +162,13 @@ class Verifier:
         return found
 
     def _watching(self, subject: Subject, control: Control) -> Check:
-        slices = math.ceil(
-            WATCH_FACTOR * subject.time_us / (SLICE_SHARE * self._device.adapter.longest_submit_us)
-        )
-        return Check(self._watched[subject.plan.id].plan, control=replace(control, slices=slices))
+        return watching(self._device, self._watched[subject.plan.id], subject.time_us, control)
+
+
+def watching(device: Device, watched: Watched, time_us: float, control: Control) -> Check:
+    """`time_us` is that of a plain run."""
+    slices = math.ceil(WATCH_FACTOR * time_us / (SLICE_SHARE * device.adapter.longest_submit_us))
+    return Check(watched.plan, control=replace(control, slices=slices, layouts=watched.layouts))
 
 
 def _alive(subjects: Sequence[Subject]) -> list[Subject]:

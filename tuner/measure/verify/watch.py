@@ -1,11 +1,14 @@
 """A Plan that does the same work under watch: it notes accesses out of bounds, and data races.
 
 A driver picks one of the outcomes that WGSL allows for these, and the output may then be right by luck.
+The grid and the buffers' sizes reach a watched shader in its uniform, so one serves all sizes of a range.
 """
 
 import math
+import struct
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from itertools import islice
 
 from tuner.device.runs import CONTROL, CONTROL_FORM, NOTE_FORM, NOTES_BYTES, WATCH
@@ -36,6 +39,7 @@ _TEMPLATES = Templates(__file__)
 # Races are looked for in this many workgroups' memory, and in this many locations at a buffer's two ends.
 WATCHED_GROUPS = 16
 WATCHED_LOCATIONS = 1 << 18
+_KEPT_SHADERS = 128
 # A longer array is replaced by zeros, and known by its first elements.
 _SPELLED_OUT = 16
 _JUNK = {
@@ -61,11 +65,25 @@ class Finding:
 
 
 @dataclass(frozen=True)
-class _WatchedPass:
-    step: Pass
+class _Shadow:
+    """A variable that has stamps. A location is a scalar or a whole vector, as WGSL has it for races."""
+
+    number: int
+    space: str
+    granule_bytes: int
+    locations: int
+    """Of workgroup memory. A buffer has as many as are bound."""
+    place: tuple[int, int] | None
+    """A buffer's group and binding."""
+
+
+@dataclass(frozen=True)
+class _Shader:
+    wgsl: str
+    binding: int
+    """The first of the two that it adds."""
     sites: Sequence[Site]
-    spaces: Mapping[str, str]
-    size_bytes: int
+    shadows: Mapping[str, _Shadow]
 
 
 def watch_refusal(plan: Plan, limits: Limits) -> str | None:
@@ -80,12 +98,20 @@ def watch_refusal(plan: Plan, limits: Limits) -> str | None:
 
 class Watched:
     def __init__(self, plan: Plan) -> None:
-        sizes = {**plan.inputs, **plan.outputs, **plan.scratch}
-        with collector_paused():
-            self._original, self._passes = plan, [_watched(step, sizes) for step in plan.passes]
-        watch_bytes = max((one.size_bytes for one in self._passes), default=NOTES_BYTES)
-        own = {WATCH: padded(watch_bytes), CONTROL: padded(CONTROL_FORM.size)}
-        passes = tuple(one.step for one in self._passes)
+        sizes, self._original = {**plan.inputs, **plan.outputs, **plan.scratch}, plan
+        self._shaders = [
+            _shader(step.wgsl, tuple(step.constants.items()), step.entry_point, "subgroups" in step.features)
+            for step in plan.passes
+        ]
+        pairs = list(zip(plan.passes, self._shaders, strict=True))
+        laid_out = [_laid_out(step, shader, sizes) for step, shader in pairs]
+        self.layouts = tuple(layout for layout, _ in laid_out)
+        """For `Control`."""
+        own = {
+            WATCH: padded(max((size_bytes for _, size_bytes in laid_out), default=NOTES_BYTES)),
+            CONTROL: padded(CONTROL_FORM.size + max(map(len, self.layouts), default=0)),
+        }
+        passes = tuple(_watched(step, shader) for step, shader in pairs)
         self.plan = replace(plan, passes=passes, scratch={**plan.scratch, **own})
 
     def findings(self, notes: bytes) -> list[Finding]:
@@ -103,10 +129,10 @@ class Watched:
                 f"one invocation passes {first} barriers and another of its workgroup {second}. "
                 "All must reach every barrier: none may return before one, or branch around it",
             )
-        watched = self._passes[number]
+        watched = self._shaders[number]
         site = watched.sites[site_number - 1]
         line = self._original.passes[number].wgsl.split("\n")[site.line - 1].strip()[:160]
-        where = f"line {site.line}{f' of pass {number + 1}' if len(self._passes) > 1 else ''}, `{line}`"
+        where = f"line {site.line}{f' of pass {number + 1}' if len(self._shaders) > 1 else ''}, `{line}`"
         verb = "a store to" if note == BAD_STORE else "a load from"
         if note != RACE and not second:
             what = f"{verb} {site.variable} has a stride of {first:,}, which makes the matrix overlap itself"
@@ -114,25 +140,44 @@ class Watched:
             what = f"{verb} {site.variable} is out of bounds (index {first:,}, length {second:,})"
         else:
             doing = "store different values to one element" if second else "read and write one element"
-            barrier = f"with no {watched.spaces[site.variable]}Barrier() between"
+            barrier = f"with no {watched.shadows[site.variable].space}Barrier() between"
             who = f"two workgroups {doing}" if first == 2 else f"two invocations {doing} {barrier}"
             what = f"there is a data race on {site.variable} ({who})"
         return Finding(note, f"{what} at {where}")
 
 
-@dataclass(frozen=True)
-class _Shadow:
-    """Where a variable's stamps lie. A location is a scalar or a whole vector, as WGSL has it for races."""
-
-    space: str
-    granule_bytes: int
-    locations: int
-    slots: int
-    start: int
+def _watched(step: Pass, shader: _Shader) -> Pass:
+    own = Binding(shader.binding, WATCH, "read_write"), Binding(shader.binding + 1, CONTROL, "uniform")
+    return replace(step, wgsl=shader.wgsl, bindings=(*step.bindings, *own), zeroed=None)
 
 
-def _watched(step: Pass, sizes: Mapping[str, int]) -> _WatchedPass:
-    module = Module(step.wgsl, step.constants, step.entry_point)
+def _laid_out(step: Pass, shader: _Shader, sizes: Mapping[str, int]) -> tuple[bytes, int]:
+    """The rest of the template's `tuner_Control`, and the bytes that the notes and stamps take."""
+    bound_bytes = {
+        (one.group, one.index): len(one.values) // 2 if one.values else one.size_bytes or sizes[one.buffer]
+        for one in step.bindings
+    }
+    total = max(1, math.prod(step.grid))
+    apart = ceil_div(total, WATCHED_GROUPS)
+    groups = ceil_div(total - 1, apart) + 1
+    numbers, words = [groups, apart, *step.grid, total - 1], NOTES_BYTES // 4 + groups
+    for shadow in shader.shadows.values():
+        if shadow.place is None:
+            locations = slots = shadow.locations * groups
+        else:
+            locations = ceil_div(bound_bytes[shadow.place], shadow.granule_bytes)
+            slots = min(locations, WATCHED_LOCATIONS)
+        numbers += [words, slots // 2, locations - slots, 0]
+        words += 2 * slots
+    return struct.pack(f"<{len(numbers)}I", *numbers), 4 * words
+
+
+@lru_cache(_KEPT_SHADERS)
+@collector_paused()
+def _shader(
+    wgsl: str, constants: tuple[tuple[str, float], ...], entry_point: str, subgroups: bool
+) -> _Shader:
+    module = Module(wgsl, dict(constants), entry_point)
     rewriter, entry = Rewriter(module), module.entry.declaration
     declarations = [
         _rewritten(item, entry, rewriter)
@@ -141,21 +186,14 @@ def _watched(step: Pass, sizes: Mapping[str, int]) -> _WatchedPass:
         if not item.body or item.declaration.name in module.used
     ]
     declarations += rewriter.copies()
-    places = module.resources()
-    bound_bytes = {
-        (one.group, one.index): one.size_bytes or sizes[one.buffer] for one in step.bindings if not one.values
-    }
-    total = max(1, math.prod(step.grid))
-    apart = ceil_div(total, WATCHED_GROUPS)
-    groups = ceil_div(total - 1, apart) + 1
-    words, shadows = NOTES_BYTES // 4 + groups, {}
+    places, shadows = module.resources(), dict[str, _Shadow]()
     for name in dict.fromkeys(one.variable for one in rewriter.accessors if one.verb == "store"):
         space, type_ = rewriter.shared[name].template[0], module.scope.type(rewriter.shared[name].annotation)
         granule = _granule_bytes(type_)
-        locations = ceil_div(bound_bytes[places[name]] if space == "storage" else type_.size_bytes, granule)
-        slots = min(locations, WATCHED_LOCATIONS) if space == "storage" else locations * groups
-        shadows[name] = _Shadow(space, granule, locations, slots, words)
-        words += 2 * slots
+        locations, place = (
+            (0, places[name]) if space == "storage" else (ceil_div(type_.size_bytes, granule), None)
+        )
+        shadows[name] = _Shadow(len(shadows), space, granule, locations, place)
     binding = max((index for group, index in places.values() if not group), default=0) + 1
     matrices = any(one.order for one in rewriter.accessors)
     support = _TEMPLATES.render(
@@ -167,29 +205,12 @@ def _watched(step: Pass, sizes: Mapping[str, int]) -> _WatchedPass:
         counts_start=NOTES_BYTES // 4,
         notes=sorted(rewriter.notes | ({RACE} if shadows else set())),
         accessors=[_accessor(rewriter, one, shadows.get(one.variable)) for one in rewriter.accessors],
+        shadows=len(shadows),
         matrices=matrices,
-        entry=_entry(module, entry, step, matrices=matrices),
-        grid=step.grid,
-        groups=groups,
-        apart=apart,
-        last=total - 1,
+        entry=_entry(module, entry, subgroups=subgroups, matrices=matrices),
     )
-    bindings = (
-        *step.bindings,
-        Binding(binding, WATCH, "read_write"),
-        Binding(binding + 1, CONTROL, "uniform"),
-    )
-    return _WatchedPass(
-        replace(
-            step,
-            wgsl="\n".join([*declarations, support, zeroing_function(module, renamed)]),
-            bindings=bindings,
-            zeroed=None,
-        ),
-        list(rewriter.sites),
-        {name: shadow.space for name, shadow in shadows.items()},
-        4 * words,
-    )
+    whole = "\n".join([*declarations, support, zeroing_function(module, renamed)])
+    return _Shader(whole, binding, list(rewriter.sites), shadows)
 
 
 def _attributes(entry: Declaration, *, diagnostic: bool) -> str:
@@ -215,7 +236,7 @@ def _as_function(entry: Declaration) -> str:
     return f"{_attributes(entry, diagnostic=True)} fn tuner_main({parameters})"
 
 
-def _entry(module: Module, entry: Declaration, step: Pass, *, matrices: bool) -> dict[str, object]:
+def _entry(module: Module, entry: Declaration, *, subgroups: bool, matrices: bool) -> dict[str, object]:
     """Each built-in value is a parameter of its own, since Tint takes a struct of them as not uniform."""
     own = {one.name: module.builtin_fields(one) for one in entry.fields}
     types = {"workgroup_id": "vec3u", "local_invocation_index": "u32"}
@@ -226,11 +247,11 @@ def _entry(module: Module, entry: Declaration, step: Pass, *, matrices: bool) ->
     counts = {
         "local_invocation_index": f"{math.prod(size)}u",
         "local_invocation_id": f"vec3u{size}",
-        "workgroup_id": f"vec3u{tuple(step.grid)}",
-        "global_invocation_id": f"vec3u{size} * vec3u{tuple(step.grid)}",
+        "workgroup_id": "tuner_control.grid",
+        "global_invocation_id": f"vec3u{size} * tuner_control.grid",
     }
     # Shaders with subgroups count on neighbouring lanes sharing one, in order, so theirs stay as they are.
-    mirrored = set() if "subgroups" in step.features else counts.keys() & set().union(*own.values())
+    mirrored = set() if subgroups else counts.keys() & set().union(*own.values())
 
     def value(name: str) -> str:
         given = f"tuner_{name}"
