@@ -273,7 +273,10 @@ def test_a_study_ends_though_its_host_name_turns_up_with_another_driver(anew, fo
 
 
 def test_a_winner_that_is_barred_again_and_again_ends_the_study(anew, folder, monkeypatch):
-    monkeypatch.setattr(Recorder, "is_barred", lambda recorder, plan_id: True)
+    def every_plan(recorder):
+        return recorder.load("portable").verdicts
+
+    monkeypatch.setattr(Recorder, "barred", every_plan)
     with pytest.raises(TunerError, match="has failed in another run"):
         anew(write_twice(folder)).study()
 

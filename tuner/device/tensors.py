@@ -48,7 +48,9 @@ class Tensors:
     def free(self) -> None:
         groups = [*self._placements, self._originals, *self._rings.values()]
         checking = self.checker.buffers if self.checker else ()
-        self._gpu.free([*(one for group in groups for one in group.values()), *self._spares.values(), *checking])
+        self._gpu.free(
+            [*(one for group in groups for one in group.values()), *self._spares.values(), *checking]
+        )
 
     def unchanged(self, part: Part) -> Buffer:
         """The buffer that has these bytes whatever has run, though not their padding."""

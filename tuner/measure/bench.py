@@ -14,7 +14,7 @@ from tuner.measure.stats import Samples, summarise
 from tuner.measure.stopwatch import Canary, Stopwatch, repeats_for
 from tuner.measure.verify.host_check import check_on_host
 from tuner.measure.verify.oracle import Oracle
-from tuner.measure.verify.verdicts import verdict_of
+from tuner.measure.verify.verdicts import at_sizes, verdict_of
 from tuner.measure.verify.verifier import WINNER_RUNS, Subject, Verifier
 from tuner.model.case import Case, Config
 from tuner.model.plan import Plan
@@ -73,7 +73,7 @@ class Bench:
     ) -> None:
         self.meanwhile = meanwhile
         """Work for the host, for when the device waits for the compiler."""
-        self.device, self.recorder, self._oracle = device, recorder, oracle
+        self.device, self.recorder, self._oracle, self._case = device, recorder, oracle, case
         self.stopwatch = Stopwatch(device.time, case, canary)
         self.best_us = math.inf
         self._verifier, self._explained = Verifier(device, oracle), 0
@@ -86,7 +86,7 @@ class Bench:
         self.device.load("data", self._oracle.data().contents)
 
     def judge(self, candidate: Candidate, verdict: Verdict) -> None:
-        candidate.verdict = verdict
+        candidate.verdict = verdict = at_sizes(verdict, self._case)
         for config in candidate.configs:
             self.recorder.verdict(config, candidate.plan, verdict)
 

@@ -18,14 +18,16 @@ from tuner.measure.bench import Bench, Candidate
 from tuner.measure.verify.inputs import require_within
 from tuner.measure.verify.oracle import Oracle
 from tuner.model.adapter import Profile
-from tuner.model.case import Config, Entry
+from tuner.model.case import Case, Config, Entry
+from tuner.model.ranges import sizes_text
 from tuner.search import finals
 from tuner.search.session import Session
-from tuner.search.state import SearchState
+from tuner.search.state import MAX_ATTEMPTS, SearchState
 from tuner.spec.data import generate_inputs
 from tuner.store.evidence import Failure, Finding
 from tuner.store.failures import failed_cases
 from tuner.store.recorder import Recorder
+from tuner.store.stored import Stored
 
 
 class Appeals:
@@ -46,9 +48,13 @@ class Appeals:
                     _review(space, recorder)
 
     def for_contenders(self, failures: Sequence[Failure], state: SearchState) -> bool:
-        """For each config or Plan that has failed on other data of this call. Tells whether any ran."""
+        """For each config or Plan that has failed on other data of this call. Tells whether any ran.
+
+        A range's study may never come back to the sizes at which something failed, so all of those count.
+        """
         space, by_case = state.space, defaultdict[str, list[Config]](list)
-        doubts = [one for one, *counts in failures if any(counts) and one.case_id != space.case.id]
+        own = None if space.case.range else space.case.id
+        doubts = [one for one, *counts in failures if any(counts) and one.case_id != own]
         # Another config may generate the Plan that has failed.
         others = state.configs if doubts and state.small else []
         makers = {plan.id: config for config in others if (plan := space.plan(config))}
@@ -70,6 +76,12 @@ class Appeals:
         )
         return sorted(self._session.query.database.read(read))
 
+    def _name(self, case: Case) -> str:
+        snapshot, span = self._session.query.snapshot(), case.range
+        if span is None:
+            return snapshot.name_of(case.id)
+        return f"{snapshot.name_of(case.at(span.largest).id)} at {sizes_text(span.sizes)}"
+
     @contextmanager
     def _visit(self, case_id: str) -> Iterator[tuple[Space, Recorder]]:
         """Trouble with another case does not end the study."""
@@ -81,9 +93,8 @@ class Appeals:
         except DatabaseError:
             raise
         except TunerError as error:
-            name = session.query.snapshot().name_of(case_id)
             session.observer.notice(
-                f"{self._entry.name}: what failed on {name} cannot be checked again: {error}"
+                f"{self._entry.name}: what failed on {self._name(case)} cannot be checked again: {error}"
             )
         recorder.commit()
 
@@ -94,7 +105,7 @@ class Appeals:
         with self._visit(case_id) as (space, recorder):
             stored, deep = recorder.load(self._limits), set()
             here = [failure for failure in stored.evidence.failures if failure.finding.case_id == case_id]
-            final = {one.plan_id for one, *_ in here if one.check_id in stored.check_ids and not one.retired}
+            final = {one.plan_id for one, *_ in here if _is_settled(one, stored, space.case)}
             for config in {config_key(config): config for config in configs}.values():
                 if (plan := space.plan(config)) and plan.id not in final:
                     depths = {
@@ -108,7 +119,7 @@ class Appeals:
                     if depths - {"data"}:
                         deep.add(plan.id)
             if candidates:
-                name = session.query.snapshot().name_of(case_id)
+                name = self._name(space.case)
                 session.observer.notice(f"{self._entry.name}: checking again what failed on {name}")
                 require_host_memory(space.case, space.loaded.kernel)
                 oracle = Oracle(space.loaded, space.case, session.device)
@@ -118,6 +129,12 @@ class Appeals:
                     if plan_id in deep:
                         finals.decide(bench, [candidate], None)
         return bool(candidates)
+
+
+def _is_settled(found: Finding, stored: Stored, case: Case) -> bool:
+    """Whether its Plan gets no further try. A crash within a range gets its second one here."""
+    again = case.range and found.verdict.status != "wrong" and stored.faults[found.plan_id] < MAX_ATTEMPTS
+    return found.check_id in stored.check_ids and not found.retired and not again
 
 
 def _review(space: Space, recorder: Recorder) -> None:

@@ -71,7 +71,7 @@ def announcement(step: Step, state: SearchState, winner: Winner) -> EventKind:
     if not winner.settled and standing and standing.settled and state.candidate(standing.config).ok:
         return "unsettled"
     before = step.previous.winner if step.previous else None
-    return "kept" if before and before.plan_id == winner.plan_id else "chosen"
+    return "kept" if before and before.identity == winner.identity else "chosen"
 
 
 def _standing(stored: Stored, offer: Offer) -> Winner | None:
@@ -102,7 +102,8 @@ def _withdrawn(winner: Winner, offer: Offer) -> bool:
         and value not in (*offer.knobs[name], *offer.space.knobs[name])
         # Another spec may list the same case with other values.
         and (winner.name == offer.name or value not in own[name])
-        for name, value in winner.config.items()
+        for config in winner.configs
+        for name, value in config.items()
         if name in own
     )
 

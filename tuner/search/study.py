@@ -86,12 +86,12 @@ class Study:
             winner = self._search(step, began, budget_s) if step.action == "search" else self._renew(step)
             self._rig.release()
             if time.monotonic() < began + budget_s:
-                self._appeals.for_guesses([winner.config, self._offer.space.default])
-            if not self._recorder.is_barred(winner.plan_id):
+                self._appeals.for_guesses([*winner.configs, self._offer.space.default])
+            if not winner.marks_in(self._recorder.barred()):
                 return self._result()
-            if winner.plan_id in barred:
+            if winner.identity in barred:
                 raise TunerError(f"{config_text(winner.config)} passes here, but has failed in another run")
-            barred.add(winner.plan_id)
+            barred.add(winner.identity)
             self._catch_up()
 
     def store_name(self) -> None:

@@ -100,10 +100,8 @@ class Evidence:
         return failures_in([*(failure.finding for failure in self.failures), *self.passes])
 
     def barred(self, case_id: str) -> dict[str, Finding]:
-        """By Plan id."""
-        return {
-            failure.finding.plan_id: failure.finding for failure in self.failures if failure.bars(case_id)
-        }
+        """By mark: see `Winner.marks_in`."""
+        return {mark: failure.finding for failure in self.failures for mark in failure.bars(case_id)}
 
 
 def read_evidence(connection: Connection, call: Call, machines: Machines) -> Evidence:
@@ -137,12 +135,24 @@ def read_evidence(connection: Connection, call: Call, machines: Machines) -> Evi
     )
 
 
+def contested(connection: Connection, call: Call, case_ids: Sequence[str]) -> list[str]:
+    """Those that have events. A range's other samples have only trials."""
+    if not case_ids[1:]:
+        return list(case_ids)
+    studies = {study_id(case_id, call.class_id): case_id for case_id in case_ids}
+    query = select(db.events.c.study_id).where(db.events.c.study_id.in_(studies)).distinct()
+    return sorted(studies[study] for study in connection.scalars(query))
+
+
 def _standings(
     connection: Connection, call: Call, case_id: str, evidence: Evidence, machines: Machines
 ) -> Iterator[dict[str, Any]]:
     study = study_id(case_id, call.class_id)
     events, barred = read_events(connection, study), evidence.barred(case_id)
-    plans = {one.trial_id: one.plan_id for one in sorted([*evidence.passes, *barred.values()])}
+    plans = {
+        one.trial_id: one.plan_id
+        for one in sorted([*evidence.passes, *barred.values()], key=lambda one: one.id)
+    }
     for limits in standings.PROFILES:
         wins = [e for e in events if e.limits == limits and e.kind in standings.WINS]
         if not wins or (winner := wins[-1].winner) is None:
@@ -153,8 +163,8 @@ def _standings(
             event, winner = claim.event, claim.winner
             ties = [tie for tie in winner.ties if plans.get(trial_id(study, tie)) not in barred]
             row |= {"winner": replace(winner, ties=ties).to_json(), "changed": " ".join(claim.changed)}
-        elif winner.plan_id in barred:
-            regression = barred[winner.plan_id].verdict.cause
+        elif marks := winner.marks_in(barred):
+            regression = barred[marks[0]].verdict.cause
         else:
             regression = next((e.note for e in events[::-1] if e.kind == "revoked"), None) or "revoked"
         count = connection.scalar(_TRIAL_COUNT, {"study": study})
@@ -186,7 +196,7 @@ def refresh(connection: Connection, call: Call, machines: Machines) -> bool:
     ]
     winners = [
         row
-        for case_id in evidence.case_ids
+        for case_id in contested(connection, call, evidence.case_ids)
         for row in _standings(connection, call, case_id, evidence, machines)
     ]
     changed = False

@@ -8,7 +8,7 @@ from tuner.model.case import Config, agree
 from tuner.model.results import Depth
 from tuner.store.machines import Software
 from tuner.store.order import is_counted
-from tuner.store.records import Verdict
+from tuner.store.records import Verdict, config_mark
 
 _DEPTHS = get_args(Depth)
 # In the detail of a failure that a study took over without a run: the driver and wgpu that it was found with.
@@ -43,11 +43,21 @@ class Failure(NamedTuple):
     against_config: bool
     """While it holds, the config is no guess."""
 
-    def bars(self, case_id: str) -> bool:
-        """Whether it keeps its Plan from winning this case of the same call."""
-        return self.against_plan and (
-            self.finding.verdict.status == "wrong" or self.finding.case_id == case_id
-        )
+    def bars(self, case_id: str) -> list[str]:
+        """What it keeps from winning this case of the same call."""
+        found, *counts = self
+        return marks_barred(found.verdict, found.config, found.plan_id, found.case_id == case_id, *counts)
+
+
+def marks_barred(
+    verdict: Verdict, config: Config, plan_id: str, same_case: bool, against_plan: bool, against_config: bool
+) -> list[str]:
+    """A failure bars its Plan. One within a range bars its template and its config at all other sizes too."""
+    detail = verdict.detail or {}
+    if "templates" not in detail:
+        return [plan_id] * (against_plan and (verdict.status == "wrong" or same_case))
+    of_config = [config_mark(detail["kernel_source"], config)] * against_config
+    return [plan_id, *detail["templates"]] * against_plan + of_config
 
 
 def _ends(passed: Finding, failed: Finding) -> bool:

@@ -4,12 +4,13 @@ import json
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, Select, bindparam, select
+from sqlalchemy import ColumnElement, Connection, Select, String, bindparam, func, select
 
 from tuner.model.adapter import DEFAULT_ENGINE, AdapterClass
 from tuner.model.case import Config, agree
 from tuner.store import schema as db
 from tuner.store.calls import verdict_in
+from tuner.store.evidence import marks_barred
 from tuner.store.records import Verdict
 
 _FAILED = db.failures.c
@@ -45,26 +46,34 @@ def _with_verdicts(*columns: Any) -> Select[*tuple[Any, ...]]:
     return select(*columns, *verdict).join_from(db.failures, db.verdicts).order_by(_FAILED.id)
 
 
-_BARRING = _with_verdicts(_FAILED.plan_id).where(
-    _FAILED.signature == _SIGNATURE,
+_BARRING = _with_verdicts(*_FAILED["case_id", "config", "plan_id", "against_plan", "against_config"]).where(
+    _FAILED.signature == func.coalesce(bindparam("signature", type_=String), _SIGNATURE),
     _FAILED.class_id == bindparam("kind"),
-    _FAILED.against_plan,
-    (_FAILED.status == "wrong") | (_FAILED.case_id == bindparam("case")),
+    _FAILED.against_plan | _FAILED.against_config,
 )
 
 
-def barred_plans(connection: Connection, case_id: str, class_id: str) -> dict[str, Verdict]:
-    """Those that cannot win this study, by id."""
-    rows = connection.execute(_BARRING, {"case": case_id, "kind": class_id})
-    return {row.plan_id: verdict_in(row) for row in rows}
+def barred_plans(
+    connection: Connection, case_id: str, class_id: str, signature: str | None = None
+) -> dict[str, Verdict]:
+    """What cannot win this study: Plans by id, and for a range the other marks of `Winner.marks_in`.
+
+    `signature` is needed if the case may not be stored yet.
+    """
+    barred: dict[str, Verdict] = {}
+    for row in connection.execute(_BARRING, {"case": case_id, "kind": class_id, "signature": signature}):
+        verdict, counts = verdict_in(row), (row.against_plan, row.against_config)
+        marks = marks_barred(verdict, json.loads(row.config), row.plan_id, row.case_id == case_id, *counts)
+        barred |= dict.fromkeys(marks, verdict)
+    return barred
 
 
 def failed_plans(connection: Connection, signature: str, witnesses: Witnesses | None) -> set[str]:
-    """Of this call."""
-    query = select(_FAILED.plan_id).where(
-        _FAILED.signature == signature, _FAILED.against_plan, *_told_by(witnesses)
-    )
-    return set(connection.scalars(query.distinct()))
+    """Of this call, with a range's templates."""
+    query = select(_FAILED.plan_id, db.verdicts.c.detail).join_from(db.failures, db.verdicts)
+    query = query.where(_FAILED.signature == signature, _FAILED.against_plan, *_told_by(witnesses))
+    rows = connection.execute(query)
+    return {mark for plan_id, detail in rows for mark in (plan_id, *(detail or {}).get("templates", ()))}
 
 
 def failed_configs(connection: Connection, op: str, witnesses: Witnesses | None) -> list[Config]:

@@ -48,13 +48,16 @@ class Kernels:
     def changed(self, op: str, winner: Winner) -> list[str]:
         """`kernel`, `spec` and `checks`. A kernel or a spec that is not at hand counts as unchanged."""
         then, now = self._compare(op, winner)
-        edited = then is not now and (not (then and now) or now.withdraws(winner.config, then))
+        edited = then is not now and (
+            not (then and now) or any(now.withdraws(one, then) for one in winner.configs)
+        )
         offered = self._offered(op, winner) if self._offered and not edited else {}
         # A value from `--set` was never offered.
         dropped = bool(offered) and any(
-            winner.config[name] in winner.knobs.get(name, ()) and winner.config[name] not in values
+            config[name] in winner.knobs.get(name, ()) and config[name] not in values
+            for config in winner.configs
             for name, values in offered.items()
-            if name in winner.config
+            if name in config
         )
         return ["kernel"] * edited + ["spec"] * dropped + ["checks"] * (winner.checker < CHECKER_VERSION)
 

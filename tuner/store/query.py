@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from sqlalchemy import Column, ColumnElement, Connection, Select, Table, func, select
 
@@ -133,7 +133,10 @@ class Query:
         return self._read(key, lambda connection: failed_plans(connection, call.signature, witnesses))
 
     def is_barred(self, result: Result) -> bool:
-        """Whether its Plan has failed since."""
+        """Whether its Plan, or any piece of its range, has failed since."""
+        if result.pieces:
+            rows = self.standings([str(result.class_id)], [result.case_id], cast(Profile, result.limits))
+            return all(row.winner.pieces != result.pieces for row in rows)
         return result.plan_id in self.database.read(
             lambda c: barred_plans(c, result.case_id, str(result.class_id))
         )

@@ -39,7 +39,7 @@ from tuner.store.records import (
     study_id,
     trial_id,
 )
-from tuner.store.standings import WINS
+from tuner.store.standings import PROFILES, WINS
 from tuner.store.stored import Stored, inherited, read_stored
 from tuner.store.winners import read_standings
 from tuner.version import CHECKER_VERSION, VERSION
@@ -153,8 +153,10 @@ class Recorder:
 
         return self._database.read(read)
 
-    def is_barred(self, plan_id: str) -> bool:
-        return plan_id in self._database.read(lambda c: barred_plans(c, self._case.id, self._call.class_id))
+    def barred(self) -> dict[str, Verdict]:
+        """By mark: see `Winner.marks_in`."""
+        call = self._call
+        return self._database.read(lambda c: barred_plans(c, self._case.id, call.class_id, call.signature))
 
     def fingerprint(self) -> Fingerprint:
         """The kernel with all that it has read, now or when it last ran. It is stored with the next rows."""
@@ -195,7 +197,18 @@ class Recorder:
         }
 
     def verdict(self, config: Config, plan: Plan, verdict: Verdict) -> None:
+        if verdict.failed and self._case.range and "templates" not in (verdict.detail or {}):
+            verdict = replace(verdict, detail={**(verdict.detail or {}), **self._implicated(config)})
         self._judge(self._about(config, plan) | VERDICT_ROW.write(verdict))
+
+    def _implicated(self, config: Config) -> Row:
+        """What a failure at this sample is about at the range's other sizes. Limits may change a guard."""
+        from tuner.kernel.space import Space
+
+        assert not isinstance(self._check, str)
+        spaces = (Space(self._check, self._case, self._adapter.capabilities(limits)) for limits in PROFILES)
+        templates = {template.id for space in spaces if (template := space.template(config))}
+        return {"templates": sorted(templates), "kernel_source": self.fingerprint().whole}
 
     def _judge(self, row: Row) -> None:
         check_id = self._check if isinstance(self._check, str) else self.fingerprint().check_id
@@ -338,15 +351,14 @@ class Recorder:
 
     def _revocations(self, connection: Connection, verdicts: list[Row], machines: Machines) -> Iterator[Row]:
         """For the history of each case that a Plan which has just failed had won."""
-        failed = {row["plan_id"] for row in verdicts if row["status"] in FAILURES}
+        failed = {row["id"] for row in verdicts if row["status"] in FAILURES}
         if not failed:
             return
         evidence = calls.read_evidence(connection, self._call, machines)
-        for case_id in evidence.case_ids:
-            study, barred = study_id(case_id, self._call.class_id), evidence.barred(case_id)
+        new = replace(evidence, failures=[one for one in evidence.failures if one.finding.id in failed])
+        for case_id in calls.contested(connection, self._call, evidence.case_ids):
+            study, barred = study_id(case_id, self._call.class_id), new.barred(case_id)
             events = [e for e in calls.read_events(connection, study) if e.kind in (*WINS, "revoked")]
-            for plan_id, event in {e.winner.plan_id: e for e in events if e.winner}.items():
-                if plan_id in failed and plan_id in barred and event.kind != "revoked":
-                    yield self._event(
-                        study, "revoked", event.limits, event.winner, barred[plan_id].verdict.cause
-                    )
+            for event, winner in {e.winner.identity: (e, e.winner) for e in events if e.winner}.values():
+                if event.kind != "revoked" and (marks := winner.marks_in(barred)):
+                    yield self._event(study, "revoked", event.limits, winner, barred[marks[0]].verdict.cause)

@@ -3,7 +3,7 @@
 import math
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from datetime import UTC, datetime
 from typing import Any, Literal, Self, get_args
@@ -63,6 +63,15 @@ def study_id(case_id: str, class_id: str) -> str:
     return content_id([case_id, class_id])
 
 
+def config_mark(kernel_source: str, config: Config) -> str:
+    """A config of one version of a kernel. Over a range it has several templates, which fail together."""
+    return content_id([kernel_source, dict(config)])
+
+
+def marks_of(piece: Piece, kernel_source: str) -> tuple[str, str]:
+    return piece["template_id"], config_mark(kernel_source, piece["config"])
+
+
 def trial_id(study: str, config: Config) -> str:
     return content_id([study, dict(config)])
 
@@ -85,7 +94,10 @@ class Verdict:
     max_abs_error: float | None = None
     tolerance: Mapping[str, float] | None = None
     detail: Mapping[str, Any] | None = None
-    """Always a `message`. For `wrong` also `inputs`, `bad_count`, `first_bad_index`, `got` and `expected`."""
+    """Always a `message`. For `wrong` also `inputs`, `bad_count`, `first_bad_index`, `got` and `expected`.
+
+    A failure within a range has `sizes`, and the `templates` and the `kernel_source` that it was about.
+    """
 
     @property
     def failed(self) -> bool:
@@ -156,6 +168,21 @@ class Winner:
     def version(self) -> tuple[object, ...]:
         """Equal for winners that met the same kernel, check and space."""
         return self.kernel_source, self.check_id, self.knobs
+
+    @property
+    def identity(self) -> str:
+        """Equal for winners that run the same Plans. A range's may differ at any of its sizes."""
+        pieces = [[piece["when"], piece["template_id"]] for piece in self.pieces]
+        return content_id(pieces) if pieces else self.plan_id
+
+    @property
+    def configs(self) -> list[Config]:
+        return [piece["config"] for piece in self.pieces] or [self.config]
+
+    def marks_in(self, barred: Container[str]) -> list[str]:
+        """Those of its Plan, its templates and its pieces' configs that are among these."""
+        pieces = (mark for piece in self.pieces for mark in marks_of(piece, self.kernel_source))
+        return [mark for mark in (self.plan_id, *pieces) if mark in barred] if barred else []
 
     def offered(self, config: Config) -> bool:
         return config == self.config or all(v in self.knobs.get(name, [v]) for name, v in config.items())

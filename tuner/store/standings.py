@@ -28,20 +28,22 @@ def software_of(event: Event) -> Software:
 def claims(
     events: Sequence[Event], limits: Profile, barred: Collection[str], machines: Machines
 ) -> list[Claim]:
-    """Of `events` in causal order. A Plan that is `barred` has no claim, nor one that was revoked since."""
+    """Of `events` in causal order. A winner that is `barred` has no claim, nor one revoked since."""
     wins = [(e, e.winner) for e in events if e.winner and e.kind in WINS and e.limits == limits]
     revocations = [(e, e.winner) for e in events if e.winner and e.kind == "revoked"]
     found = []
     for event, winner in {event.environment_id: (event, winner) for event, winner in wins}.values():
         # Where ids only tell what a clock read, a revocation that holds this very winner came after it.
         revoked = any(
-            (named.plan_id == winner.plan_id and revocation.id > event.id)
+            (named.identity == winner.identity and revocation.id > event.id)
             or (named == winner and not is_counted(event.id))
             for revocation, named in revocations
         )
-        if not revoked and winner.plan_id not in barred:
+        if not revoked and not winner.marks_in(barred):
             then = software_of(event)
-            witnesses = [e for e, other in wins if software_of(e) == then and other.plan_id == winner.plan_id]
+            witnesses = [
+                e for e, other in wins if software_of(e) == then and other.identity == winner.identity
+            ]
             holds = any(machines[e.host, e.card] == then for e in witnesses)
             changed = [] if holds else then.changes_to(machines[event.host, event.card], event.engine)
             found.append(Claim(event, winner, changed))
@@ -66,7 +68,7 @@ def open_regression(events: Sequence[Event], limits: Profile) -> str | None:
     def succeeded(revoked: Event) -> bool:
         assert last.winner is not None and revoked.winner is not None
         # A revocation is stored after a successor that the same finals chose.
-        return last.id > revoked.id or last.winner.plan_id != revoked.winner.plan_id
+        return last.id > revoked.id or last.winner.identity != revoked.winner.identity
 
     alarm = None
     for event in events:

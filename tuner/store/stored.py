@@ -48,7 +48,9 @@ def inherited(connection: Connection, found: Finding, case: Case, here: Software
     if found.case_id != case.id:
         names = select(db.case_names.c.name).filter_by(case_id=found.case_id)
         name = connection.scalar(names.order_by(db.case_names.c.id.desc()).limit(1))
-        detail["message"] = f"as the case {name} of the same call showed: {found.verdict.message}"
+        # A range's sample has no name, and its message gives its sizes.
+        if name is not None:
+            detail["message"] = f"as the case {name} of the same call showed: {found.verdict.message}"
     return replace(found.verdict, detail=detail or None)
 
 

@@ -4,23 +4,28 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache, partial
+from itertools import islice
 from typing import TypeVar
 
 import numpy as np
 import psutil
 
 from tuner.device.device import Device
+from tuner.device.runs import Bytes
 from tuner.errors import UsageError
 from tuner.kernel.interface import Array, Arrays
 from tuner.kernel.loading import LoadedKernel, blamed
 from tuner.kernel.memory import host_bytes
 from tuner.measure.verify.answers import Answer, Question
 from tuner.measure.verify.bounds import Floats
+from tuner.measure.verify.buffers import as_bytes
 from tuner.measure.verify.default_config import stand_in_for
 from tuner.measure.verify.inputs import Recipe, recipes, require_within
 from tuner.model.case import Case
-from tuner.spec.data import generate_inputs
+from tuner.model.expr import names
+from tuner.spec.data import generate, generate_inputs
 
 T = TypeVar("T")
 _WORKERS = ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="oracle")
@@ -48,21 +53,59 @@ def arranged(loaded: LoadedKernel, case: Case, inputs: Arrays) -> Arrays:
         return _replaced(inputs, loaded.kernel.arrange(case, {name: x.copy() for name, x in inputs.items()}))
 
 
+class SharedInputs:
+    """The inputs whose shapes are the same all over a case's range. They are made once, for all samples."""
+
+    def __init__(self, case: Case) -> None:
+        assert case.range is not None
+        shapes = case.range.shapes
+        self._tensors = {name: one for name, one in case.inputs.items() if not any(map(names, shapes[name]))}
+        self._made = _in_background(self._make)
+
+    def _make(self) -> dict[str, tuple[Array, Bytes]]:
+        arrays = {name: generate(tensor, name) for name, tensor in self._tensors.items()}
+        return {name: (x, as_bytes(x, self._tensors[name].dtype)) for name, x in arrays.items()}
+
+    def inputs(self, sample: Case) -> dict[str, Array]:
+        made = self._made()
+        return {
+            name: made[name][0] if name in made else generate(one, name)
+            for name, one in sample.inputs.items()
+        }
+
+    def within(self, answer: Answer, inputs: Arrays) -> Answer:
+        """With the very bytes that other samples have, which a device then keeps."""
+        same = {name: data for name, (x, data) in self._made().items() if inputs[name] is x}
+        return replace(answer, contents=replace(answer.contents, inputs={**answer.contents.inputs, **same}))
+
+
 class Oracle:
     """Starts work at once, in threads. NumPy releases the interpreter lock.
 
     A kernel without a reference needs the device for its answers, so those wait until they are asked for.
+    With `sets`, it has only so many sets of hard inputs.
     """
 
-    def __init__(self, loaded: LoadedKernel, case: Case, device: Device) -> None:
+    def __init__(
+        self,
+        loaded: LoadedKernel,
+        case: Case,
+        device: Device,
+        *,
+        sets: int | None = None,
+        shared: SharedInputs | None = None,
+    ) -> None:
         self._loaded, self._case, self._kernel = loaded, case, loaded.kernel
+        self._sets, self._shared = sets, shared
         self._stand_in = stand_in_for(loaded, case, device)
         later: Callable[[Callable[[], T]], Callable[[], T]] = cache if self._stand_in else _in_background
-        self._plain = _in_background(partial(generate_inputs, case))
-        self._inputs = _in_background(lambda: arranged(loaded, case, self._plain()))
+        # With one answer to give, it takes one thread, and leaves the others to further samples.
+        early: Callable[[Callable[[], T]], Callable[[], T]] = cache if sets == 0 else _in_background
+        self._plain = plain = early(partial(shared.inputs if shared else generate_inputs, case))
+        self._inputs = early(lambda: arranged(loaded, case, plain()))
         self._data = later(self._answer_data)
-        sets = _PARALLEL_SETS[self._kernel.default_hard_inputs]
-        small = sets * host_bytes(case, self._kernel) < psutil.virtual_memory().available
+        at_once = _PARALLEL_SETS[self._kernel.default_hard_inputs]
+        small = sets != 0 and at_once * host_bytes(case, self._kernel) < psutil.virtual_memory().available
         self._hard = later(lambda: list(map(later, self._tasks()))) if small else None
 
     def _question(self, inputs: Arrays) -> Question:
@@ -72,8 +115,15 @@ class Oracle:
         """The question is kept only where the default hard inputs build on it."""
         require_within(self._kernel, self._inputs())
         question = self._question(self._inputs())
-        if not self._kernel.default_hard_inputs:
-            return question.answer(_DATA), None
+        # Part of a range may well have no finite result, as the variance of one element has none.
+        span = self._case.range
+        if self._kernel.default_hard_inputs and (span is None or span.sizes == span.largest):
+            self._require_finite(question)
+        found = question.answer(_DATA)
+        found = self._shared.within(found, question.inputs) if self._shared else found
+        return found, question if self._kernel.default_hard_inputs and self._sets != 0 else None
+
+    def _require_finite(self, question: Question) -> None:
         for name, output in question.outputs.items():
             if isinstance(output, Floats) and output.expected.size and not np.isfinite(output.expected).any():
                 giver = "default config" if self._stand_in else "reference"
@@ -84,9 +134,11 @@ class Oracle:
                     f"any shader would pass. {advice} the inputs data that it takes, as with "
                     '"dist": "uniform" and "min"'
                 )
-        return question.answer(_DATA), question
 
     def _tasks(self) -> Iterator[Callable[[], Answer | None]]:
+        return islice(self._every_task(), self._sets)
+
+    def _every_task(self) -> Iterator[Callable[[], Answer | None]]:
         for name, inputs in self._own_inputs():
             yield partial(self._own, name, inputs)
         if self._kernel.default_hard_inputs and (data := self._data()[1]):

@@ -1,12 +1,15 @@
 """What a comparison means, in words that help to fix the kernel."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
 from tuner.device.runs import Comparison
 from tuner.measure.verify.answers import Answer
+from tuner.model.case import Case
 from tuner.model.display import UNVERIFIED
+from tuner.model.ranges import sizes_text
 from tuner.model.results import Depth
 from tuner.store.records import Verdict
 
@@ -42,6 +45,15 @@ def verdict_of(comparison: Comparison, answer: Answer, depth: Depth, cause: str 
     advice = ranges and f". If the kernel is not meant for such values, state domain={{{ranges}}}"
     detail = {"message": f"on {answer.name}, {'; '.join(findings)}{advice}", **detail}
     return Verdict("wrong", depth, min(comparison.max_abs_error, 1e308), answer.tolerance, detail)
+
+
+def at_sizes(verdict: Verdict, case: Case) -> Verdict:
+    """Unless it is a pass, it tells where in the case's range it was found."""
+    if case.range is None or verdict.status == "ok" or "sizes" in (verdict.detail or {}):
+        return verdict
+    sizes = case.range.sizes
+    told = {"message": f"at {sizes_text(sizes)}, {verdict.message}", "sizes": dict(sizes)}
+    return replace(verdict, detail={**(verdict.detail or {}), **told})
 
 
 def _differences(comparison: Comparison, answer: Answer) -> str:

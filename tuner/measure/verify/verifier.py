@@ -25,7 +25,7 @@ RUNS_US = 50e3
 # A watched run may take this many times as long as a plain one, and goes in parts of that share of a submit.
 WATCH_FACTOR = 20
 SLICE_SHARE = 1 / 3
-_EVERY_NOTE = _OTHER_READER = 0xFFFFFFFF
+EVERY_NOTE = OTHER_READER = 0xFFFFFFFF
 
 
 @dataclass(eq=False)
@@ -51,7 +51,7 @@ class Verifier:
             self.prepare(subject)
         data = self._oracle.data()
         self.repeat(_alive(subjects), FINALIST_RUNS)
-        self._watch(_alive(subjects), data, "data", "hard", salt=_OTHER_READER)
+        self._watch(_alive(subjects), data, "data", "hard", salt=OTHER_READER)
         for answer in self._oracle.hard():
             if not (alive := _alive(subjects)):
                 break
@@ -148,7 +148,7 @@ class Verifier:
             outcomes = {(one.bad_count, one.max_abs_error) for one in results}
             return (one for one in results if one.bad_count and len(outcomes) > 1)
 
-        if (together := next(wrong_with(_EVERY_NOTE), None)) is None:
+        if (together := next(wrong_with(EVERY_NOTE), None)) is None:
             return None
         alone = ((load, found) for load in loads if loads[1:] for found in wrong_with(1 << load.note))
         return next(alone, (loads[0], together))
@@ -165,10 +165,10 @@ class Verifier:
         return watching(self._device, self._watched[subject.plan.id], subject.time_us, control)
 
 
-def watching(device: Device, watched: Watched, time_us: float, control: Control) -> Check:
+def watching(device: Device, watched: Watched, time_us: float, control: Control, fill: int = POISON) -> Check:
     """`time_us` is that of a plain run."""
     slices = math.ceil(WATCH_FACTOR * time_us / (SLICE_SHARE * device.adapter.longest_submit_us))
-    return Check(watched.plan, control=replace(control, slices=slices, layouts=watched.layouts))
+    return Check(watched.plan, fill, replace(control, slices=slices, layouts=watched.layouts))
 
 
 def _alive(subjects: Sequence[Subject]) -> list[Subject]:

@@ -1,0 +1,181 @@
+"""The sizes at which a range's templates are verified. docs/verification.md gives the rules and limits."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tuner.kernel.pieces import Part
+from tuner.kernel.points import Mask, points_of
+from tuner.model.expr import Expr, evaluate, is_whole, names
+from tuner.model.ranges import Range
+from tuner.wgsl.module import Module
+
+Numbers = NDArray[np.int64]
+Tile = tuple[Expr, int]
+"""A quantity, and a number that it is divided by."""
+
+# A tile with more remainders gets the first so many, and those at its borders.
+MAX_REMAINDERS = 256
+# A larger divisor is no tile, but a limit such as the grid's. Only its borders are checked.
+MAX_TILE = 1 << 13
+# A shader may tile by a number that neither its template nor its knobs show.
+USUAL_TILE = 64
+# Dividing by no more than this makes vectors, and leaves open how they are tiled.
+_VECTOR = 8
+# In elements of the tensors that vary, for one part: its ends with hard inputs, its other ends, and all its
+# remainders. References take about 30 ns an element.
+HARD_ELEMENTS, END_ELEMENTS, REMAINDER_ELEMENTS = 1 << 21, 1 << 24, 1 << 28
+MAX_HARD_ENDS = 3
+# Where a range is too large to list, its ends are sought along each size, in so many of these steps.
+_STEPS, _REACH = (1 << 20, 1 << 10, 1), 1 << 10
+
+
+class Tour(NamedTuple):
+    """The sizes for one part, from the most thorough checks to the least."""
+
+    hard: list[dict[str, int]]
+    ends: list[dict[str, int]]
+    remainders: list[dict[str, int]]
+
+
+class _Table:
+    """Sizes of a range, the cheapest first."""
+
+    def __init__(self, span: Range, rows: Numbers) -> None:
+        self._names = sorted(span.dims)
+        columns = dict(zip(self._names, rows.T, strict=True))
+        varying = [shape for shape in span.shapes.values() if any(map(names, shape))]
+        costs = sum(math.prod(evaluate(size, columns) for size in shape) for shape in varying)
+        order = np.argsort(costs, kind="stable")
+        self.rows, self.costs = rows[order], np.asarray(costs)[order]
+        self._columns = dict(zip(self._names, np.ascontiguousarray(self.rows.T), strict=True))
+
+    def values(self, expr: Expr) -> Numbers:
+        return np.broadcast_to(evaluate(expr, self._columns), len(self.rows))
+
+    def sizes(self, indices: Iterable[int]) -> list[dict[str, int]]:
+        return [dict(zip(self._names, self.rows[index].tolist(), strict=True)) for index in indices]
+
+    def regions(self, parts: Sequence[Part]) -> Iterator[Mask]:
+        left = np.ones(len(self.rows), bool)
+        for part in parts:
+            yield (region := left & (self.values(part.when) != 0))
+            left = left & ~region
+
+    def ends(self, region: Mask) -> list[int]:
+        """The largest and the smallest, and then those where one size is at its least or its most."""
+        if not (inside := np.flatnonzero(region)).size:
+            return []
+        edges = [inside[own == pick(own)] for own in self.rows[inside].T for pick in (np.min, np.max)]
+        others = sorted(int(edge[end]) for edge in edges for end in (0, -1))
+        return list(dict.fromkeys([int(inside[-1]), int(inside[0]), *others]))
+
+    def affordable(self, indices: Iterable[int], elements: int) -> Iterator[int]:
+        for index in indices:
+            if self.costs[index] <= elements:
+                elements -= self.costs[index]
+                yield index
+
+
+def tours(span: Range, parts: Sequence[Part]) -> list[Tour]:
+    """One for each part. They share their remainders' sizes where they can."""
+    table = _table(span, parts)
+    shared, found = np.zeros(len(table.rows), bool), []
+    for part, region in zip(parts, table.regions(parts), strict=True):
+        holds, tiles = table.values(part.template.guard) != 0, tiles_of(span, part)
+        ends = table.ends(region)
+        ends = [*ends[:2], *table.affordable(ends[2:], END_ELEMENTS)]
+        hard = [*table.affordable(ends, HARD_ELEMENTS)][:MAX_HARD_ENDS] + _ragged(table, holds, tiles)
+        hard += [index for index in ends if table.sizes([index]) == [span.largest]]
+        own = np.zeros(len(table.rows), bool)
+        own[hard + ends] = True
+        borders, rest = list[int](), list[int]()
+        for tile in tiles:
+            for chosen, more in zip(
+                (borders, rest), _remainders(table, tile, region, holds, own, shared), strict=True
+            ):
+                chosen += [index for index in more.tolist() if not own[index]]
+                own[more] = True
+        remainders = sorted(table.affordable(borders + sorted(rest), REMAINDER_ELEMENTS))
+        shared[remainders] = True
+        plain = [index for index in ends if index not in hard]
+        found.append(Tour(table.sizes(set(hard)), table.sizes(plain), table.sizes(remainders)))
+    return found
+
+
+def _table(span: Range, parts: Sequence[Part]) -> _Table:
+    points = points_of(span.dims)
+    table = _Table(span, np.stack(list(points.columns.values()), axis=1))
+    lows, highs = np.array(list(points.dims.values())).T
+    for step in () if points.exhaustive else _STEPS:
+        ends = table.rows[[index for region in table.regions(parts) for index in table.ends(region)]]
+        moves = np.arange(-_REACH, _REACH + 1)[:, None, None] * step * np.eye(len(lows), dtype=np.int64)
+        near = (ends[:, None, None] + moves).reshape(-1, len(lows))
+        rows = np.concatenate([table.rows, near[((lows <= near) & (near <= highs)).all(axis=1)]])
+        rows = rows[np.lexsort(rows.T)]
+        table = _Table(span, rows[np.append(True, (rows[1:] != rows[:-1]).any(axis=1))])
+    return table
+
+
+def tiles_of(span: Range, part: Part) -> list[Tile]:
+    """Those that its template shows, and those that its shaders may make by themselves. Largest first."""
+    template = part.template
+    knobs = {value for value in part.config.values() if type(value) is int and value > 1}
+    tiles = list(template.moduli)
+    for step in template.body.passes:
+        told = [expr for binding in step.bindings for _, _, expr in binding.fields if _is_extent(expr)]
+        threads = Module(step.wgsl, step.constants, step.entry_point).workgroup_size() if told else ()
+        # Without a uniform, a shader has its sizes from its grid and its arrays' lengths.
+        for expr in told or span.dims:
+            divisors = {USUAL_TILE, *knobs}
+            if not any(names(own) == names(expr) and by > _VECTOR for own, by in template.moduli):
+                divisors |= {lanes * each for lanes in threads for each in (1, *knobs - {lanes})}
+            tiles += [(expr, divisor) for divisor in divisors if divisor <= MAX_TILE]
+    return sorted({repr(tile): tile for tile in tiles}.values(), key=lambda tile: (-tile[1], repr(tile)))
+
+
+def _is_extent(expr: Expr) -> bool:
+    """Whether it may be a loop's length, and is no flag, share or reciprocal."""
+    if not isinstance(expr, list | tuple):
+        return is_whole(expr)
+    name, *operands = expr
+    arithmetic = name in ("+", "-", "*") or (name == "//" and not names(operands[1]))
+    return arithmetic and all(map(_is_extent, operands))
+
+
+def _ragged(table: _Table, holds: Mask, tiles: Sequence[Tile]) -> list[int]:
+    """A cheap sample whose sizes differ, and where as many tiles as can be are ragged after a full one."""
+    if not (inside := np.flatnonzero(holds)).size:
+        return []
+    inside = inside[table.costs[inside] <= max(HARD_ELEMENTS // 2, 2 * table.costs[inside[0]])]
+    rows = np.sort(table.rows[inside], axis=1)
+    scores = (len(tiles) + 1) * ((rows > 1).sum(axis=1) + (rows[:, 1:] != rows[:, :-1]).sum(axis=1))
+    for expr, divisor in tiles:
+        values = table.values(expr)[inside]
+        scores += (values > divisor) & (values % divisor != 0)
+    return [int(inside[scores.argmax()])]
+
+
+def _remainders(
+    table: _Table, tile: Tile, region: Mask, holds: Mask, own: Mask, shared: Mask
+) -> tuple[Numbers, Numbers]:
+    """A size for each remainder that the region has: for those at the tile's borders, and for the others.
+
+    Sizes that the part has already come first, then those of other parts, and then the cheapest.
+    """
+    expr, divisor = tile
+    tiles, left = np.divmod(table.values(expr), divisor)
+    after_full = tiles > 0
+    useful = np.where(np.isin(left, left[region & after_full]), holds & after_full, region)
+    order = np.concatenate([np.flatnonzero(useful & mask) for mask in (own, shared, True)])
+    remainders, firsts = np.unique(left[order], return_index=True)
+    places = np.arange(remainders.size)
+    at_border = (places < 2) | (places >= remainders.size - 2)
+    if divisor > MAX_TILE:
+        # A region that stays below such a limit has its ends checked anyway.
+        return order[firsts[at_border & after_full[order[firsts]]]], firsts[:0]
+    at_border |= (remainders + 1) % MAX_REMAINDERS <= 2
+    return order[firsts[at_border]], order[firsts[~at_border & (places < MAX_REMAINDERS)]]
