@@ -3,13 +3,12 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from itertools import zip_longest
 
-import numpy as np
-
-from tuner.kernel import Dim, Shape, collapse, dense
+from tuner.kernel import Dim, Shape, always, collapse, dense, maybe
 
 from .activation import Activation
-from .tiles import Product
+from .blocks import Product
 
 
 @dataclass(frozen=True)
@@ -52,10 +51,15 @@ def axes_of(rank: int, transposed: object, batch_transposed: object = False) -> 
     return [*axes[:-2], *axes[:-3:-1]] if transposed else axes
 
 
+def _stretches(own: int, size: int) -> bool:
+    """Whether it broadcasts to `size`. A named size never counts as 1."""
+    return always(own == 1) or (not always(size == 1) and bool(own == size))
+
+
 def _walk(sizes: Sequence[int], own: Sequence[Dim]) -> list[Dim]:
     """Over a tensor that is broadcast to these sizes."""
     dims = [*[Dim(1, 0)] * (len(sizes) - len(own)), *own]
-    return collapse(Dim(size, d.stride * (d.size > 1)) for size, d in zip(sizes, dims, strict=True))
+    return collapse(Dim(size, d.stride * maybe(d.size > 1)) for size, d in zip(sizes, dims, strict=True))
 
 
 def multiplied(a: Shape, b: Shape, a_axes: Sequence[int] = (), b_axes: Sequence[int] = ()) -> Call:
@@ -67,16 +71,17 @@ def multiplied(a: Shape, b: Shape, a_axes: Sequence[int] = (), b_axes: Sequence[
     *b_lead, depth, n = b_dims if len(b) > 1 else (*b_dims, Dim(1, 0))
     if k.size != depth.size:
         raise ValueError(f"the inner sizes of {list(a)} and {list(b)} differ")
-    try:
-        lead = np.broadcast_shapes(*([dim.size for dim in dims] for dims in (a_lead, b_lead)))
-    except ValueError:
-        raise ValueError(f"the batch sizes of {list(a)} and {list(b)} do not broadcast") from None
+    sizes = ([dim.size for dim in reversed(dims)] for dims in (a_lead, b_lead))
+    pairs = list(zip_longest(*sizes, fillvalue=1))[::-1]
+    if not all(_stretches(own, other) or _stretches(other, own) for own, other in pairs):
+        raise ValueError(f"the batch sizes of {list(a)} and {list(b)} do not broadcast")
+    lead = [other if always(own == 1) else own for own, other in pairs]
     output = (*lead, *[m.size] * (len(a) > 1), *[n.size] * (len(b) > 1))
 
     size = Product(math.prod(lead), m.size, k.size, n.size)
     left = Operand(m.stride, k.stride, _walk(lead, a_lead))
     right = Operand(n.stride, depth.stride, _walk(lead, b_lead))
-    if all(dim.size == 1 for dim in b_lead) and len(rows := collapse([*a_lead, m])) == 1:
+    if all(always(dim.size == 1) for dim in b_lead) and len(rows := collapse([*a_lead, m])) == 1:
         # All batches share b, so they are further rows of a.
         size, left = replace(size, batch=1, m=rows[0].size), Operand(rows[0].stride, k.stride)
     return Call(size, left, right, output)
@@ -84,6 +89,6 @@ def multiplied(a: Shape, b: Shape, a_axes: Sequence[int] = (), b_axes: Sequence[
 
 def bias_of(output: Shape, c: Shape) -> Bias:
     padded = (1,) * (len(output) - len(c)) + c
-    if len(c) > len(output) or any(own not in (1, size) for own, size in zip(padded, output, strict=True)):
+    if len(c) > len(output) or not all(map(_stretches, padded, output)):
         raise ValueError(f"the bias {list(c)} does not broadcast to {list(output)}")
     return Bias(_walk(output[:-1], dense(padded[:-1])), padded[-1])

@@ -25,10 +25,11 @@ from tuner.kernel import (
 from .conv_direct import UNUSED, Direct
 from .conv_product import REPACKS, Gathered
 from .conv_reference import convolve
-from .conv_shapes import Convolution, convolution
+from .conv_shapes import convolution
 from .conv_shortlist import FEW_FILTERS, good_method
 from .conv_winograd import TRANSFORMS, Winograd, fits, suits, suits_large_tiles, tile_error
 from .dense import HARD_ELEMENTS, LARGE
+from .remembered import by_case, shapes_of
 from .tiles import Tiled
 
 
@@ -46,7 +47,7 @@ class Conv(Kernel):
     transposed = False
 
     def __init__(self) -> None:
-        self._sizes: dict[str, Convolution] = {}
+        self._size = by_case(lambda case: convolution(shapes_of(case), case.attrs, self.transposed))
         self._tiles, direct = Gathered(self._size, 4, "none"), Direct(self._size)
         # By VARIANT and REPACK.
         self._methods: dict[tuple[Value, Value], Tiled | Direct] = {}
@@ -65,14 +66,6 @@ class Conv(Kernel):
             "SPLIT_K": (1, 2, 4, 8, 16),
             "REPACK": REPACKS,
         }
-
-    def _size(self, case: Case) -> Convolution:
-        if (size := self._sizes.get(case.id)) is None:
-            size = convolution(
-                {name: one.shape for name, one in case.inputs.items()}, case.attrs, self.transposed
-            )
-            self._sizes = {case.id: size}
-        return size
 
     def _method(self, config: Config) -> Tiled | Direct:
         return self._methods[config["VARIANT"], config["REPACK"]]

@@ -6,7 +6,19 @@ from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import Any
 
-from tuner.kernel import Capabilities, Case, Config, Pass, ceil_div, grid_for, make_pass
+from tuner.kernel import (
+    Capabilities,
+    Case,
+    Config,
+    Pass,
+    always,
+    assume,
+    ceil_div,
+    grid_for,
+    largest,
+    make_pass,
+    maybe,
+)
 
 from .conv_shapes import Axis, Convolution
 from .conv_shortlist import FEW_FILTERS
@@ -44,7 +56,7 @@ class Strip:
     @cached_property
     def terms(self) -> list[tuple[int, int, int]]:
         """The output, tap and input offset of each."""
-        outputs = range(min(self.length, self.axis.out))
+        outputs = range(min(self.length, largest(self.axis.out)))
         return [(output, tap, source) for output in outputs for tap, source in self.axis.terms(output)]
 
     @cached_property
@@ -53,7 +65,7 @@ class Strip:
         return sorted({source - source % self.width for _, _, source in self.terms})
 
     def may_pad(self, offset: int) -> bool:
-        return offset < 0 or (self.count - 1) * self.advance + offset >= self.axis.size
+        return offset < 0 or maybe((self.count - 1) * self.advance + offset >= self.axis.size)
 
 
 @dataclass(frozen=True)
@@ -125,20 +137,29 @@ class Patches:
 
     @property
     def store_width(self) -> int:
-        return math.gcd(4, self.columns.length, self.size.columns.out)
+        return _vector(self.columns.length, self.size.columns.out)
+
+
+def _vector(step: int, size: int) -> int:
+    """The widest that divides both. A named size gets only the widest that `step` allows, or none."""
+    widest = math.gcd(4, step)
+    if assume(size % widest == 0):
+        return widest
+    return 2 if widest == 4 and always(size % 2 == 0) else 1
 
 
 @lru_cache(64)
 def _strips(size: Convolution, outputs: int) -> tuple[Strip, Strip]:
     """A patch of about so many outputs, one vector wide, so that threads side by side load neighbours."""
     positions = max(1, outputs // size.phases)
-    width = math.gcd(4, positions, size.columns.positions)
-    height = min(positions // width, size.rows.positions)
+    across, down = size.columns.positions, largest(size.rows.positions)
+    width = math.gcd(4, positions, across if isinstance(across, int) else 0)
+    height = min(positions // width, down)
     width *= max(1, positions // (width * height))
     # Equal shares, such as 7 of 14 rows.
-    height = ceil_div(size.rows.positions, ceil_div(size.rows.positions, height))
+    height = ceil_div(down, ceil_div(down, height))
     columns = Strip(size.columns, width * size.columns.period)
-    vector = math.gcd(4, columns.advance, size.columns.size)
+    vector = _vector(columns.advance, size.columns.size)
     return Strip(size.rows, height * size.rows.period), replace(columns, width=vector)
 
 

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, Literal
 
-from tuner.kernel import FLOAT_BYTES, Capabilities, Case, Config, Pass, ceil_div, matrix_shortlisted
+from tuner.kernel import FLOAT_BYTES, Capabilities, Case, Config, Pass, assume, ceil_div, matrix_shortlisted
 
+from .blocks import Product
 from .conv_shapes import Convolution
 from .conv_shortlist import good_block
-from .tiles import Loads, Product, Tiled
+from .tiles import Loads, Tiled
 
 REPACKS = ("none", "weights", "both")
 # Of the passes before and after the product.
@@ -73,7 +74,7 @@ class Gathered(Tiled):
         unpadded = not size.transposed and order.k == size.channels * size.window
         return unpadded and (order.block == 1 or size.window == 1)
 
-    def product(self, case: Case) -> Product:
+    def sizes(self, case: Case) -> Product:
         size = self._convolution(case)
         return Product(
             size.groups * size.phases, size.filters, self._order(size).k, size.images * size.positions
@@ -81,7 +82,7 @@ class Gathered(Tiled):
 
     def loads(self, case: Case, config: Config) -> tuple[Loads, Loads]:
         size, a = self._convolution(case), Loads("k", self._run)
-        if size.is_pointwise and size.plane % 4 == 0 and self._repack != "both":
+        if size.is_pointwise and self._repack != "both" and assume(size.plane % 4 == 0):
             return a, Loads("n", self._run)
         by_taps = self._order(size).block == 1 and min(size.columns.step, size.columns.kernel) >= LONG_STRIDE
         return a, a if by_taps else Loads("gather", self._run)

@@ -1,12 +1,13 @@
 """The sizes of a Conv or ConvTranspose, worked out from its tensors' shapes and its attributes."""
 
+import itertools
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from tuner.kernel import Shape, Unsupported, ceil_div
+from tuner.kernel import Shape, Unsupported, always, assume, ceil_div, maybe, most
 
 from .activation import Activation
 
@@ -96,15 +97,20 @@ class Axis:
 
     @property
     def is_padded(self) -> bool:
-        return len(self.inner_taps) < self.kernel
+        if isinstance(self.size, int):
+            return len(self.inner_taps) < self.kernel
+        end = (self.out - 1) * self.stride + (self.kernel - 1) * self.dilation
+        return self.transposed or maybe(self.pad) or maybe(end >= self.size)
 
     def has_runs_of(self, run: int) -> bool:
         """Whether each `run` taps of an output meet one aligned vector of the input."""
-        return self.jump == 1 and not any(n % run for n in (self.size, self.kernel, self.stride, self.pad))
+        return self.jump == 1 and all(
+            assume(n % run == 0) for n in (self.kernel, self.stride, self.pad, self.size)
+        )
 
     @property
     def is_identity(self) -> bool:
-        return (self.kernel, self.stride, self.pad, self.out) == (1, 1, 0, self.size)
+        return self.kernel == self.stride == 1 and always(self.pad == 0) and always(self.out == self.size)
 
 
 UNIT = Axis(1, 1, 1)
@@ -183,6 +189,11 @@ def _numbers(attrs: Mapping[str, Any], name: str, count: int, least: int) -> lis
     return list(values) or [least] * count
 
 
+def _settled(pad: int) -> int:
+    """A shader holds the padding as a number. Each that a range takes gets a template."""
+    return pad if isinstance(pad, int) else next(one for one in itertools.count() if pad == one)
+
+
 def _axes(sizes: Shape, kernels: Shape, attrs: Mapping[str, Any], transposed: bool) -> list[Axis]:
     rank, auto_pad = len(sizes), attrs.get("auto_pad", "NOTSET")
     if auto_pad not in AUTO_PADS:
@@ -204,20 +215,23 @@ def _axes(sizes: Shape, kernels: Shape, attrs: Mapping[str, Any], transposed: bo
     ):
         if extras[i] >= max(stride, dilation):
             raise ValueError(f"output_padding {extras} must be less than the strides or the dilations")
+        if wanted and not isinstance(size, int):
+            raise Unsupported("output_shape is fixed, so a range cannot name the size of an image")
         span = (kernel - 1) * dilation + 1
         full = (size - 1) * stride + span + extras[i]
         pad, total = pads[i], pads[i] + pads[rank + i]
         if wanted or auto_pad.startswith("SAME"):
             if transposed:
-                total = max(0, full - (wanted[i] if wanted else size * stride))
+                total = most(0, full - (wanted[i] if wanted else size * stride))
             else:
-                total = max(0, (ceil_div(size, stride) - 1) * stride + span - size)
+                total = most(0, (ceil_div(size, stride) - 1) * stride + span - size)
             pad = total // 2 if auto_pad == "SAME_UPPER" else total - total // 2
+            pad = _settled(pad)
         out = wanted[i] if wanted else full - total if transposed else (size + total - span) // stride + 1
         if out < 1:
             raise ValueError(f"a kernel that spans {span} leaves no output of {size} with padding of {total}")
         reach = full if transposed else size + OVERHANG * stride
-        if max(reach + total, dilation) > MAX_REACH:
+        if most(reach + total, dilation) > MAX_REACH:
             raise Unsupported("strides, dilations or pads reach over 2^30 elements")
         if transposed and stride > MAX_PHASES:
             raise Unsupported(f"a stride is over {MAX_PHASES:,}")
@@ -240,6 +254,8 @@ def convolution(shapes: Mapping[str, Shape], attrs: Mapping[str, Any], transpose
         raise Unsupported(f"the convolution is {len(x) - 2}-D; only 1-D and 2-D ones are supported")
     if not _is_whole(groups, 1):
         raise ValueError(f"group must be a positive whole number, not {groups!r}")
+    if not all(isinstance(size, int) for size in w):
+        raise Unsupported("a range cannot name the channels or the kernel of a convolution")
     if w[0] % groups:
         raise ValueError(f"the first size of w {list(w)} does not divide into {groups} groups")
     channels, filters = (w[0] // groups, w[1]) if transposed else (w[1], w[0] // groups)
@@ -257,7 +273,7 @@ def convolution(shapes: Mapping[str, Shape], attrs: Mapping[str, Any], transpose
         # Pointwise: as one long row, vectors may cross the ends of rows.
         plane = rows.size * columns.size
         rows, columns = UNIT, Axis(plane, plane, 1)
-    elif columns.is_identity and columns.size == 1:
+    elif columns.is_identity and always(columns.size == 1):
         rows, columns = UNIT, rows
     output = (x[0], filters * groups, *(axis.out for axis in axes))
     if shapes.get("z", output) != output:

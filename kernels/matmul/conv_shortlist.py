@@ -2,9 +2,10 @@
 
 from typing import Any
 
+from .blocks import Product, block_of
 from .conv_shapes import Convolution
 from .shortlist import good_split, good_tile
-from .tiles import Product, block_of, is_matrix
+from .tiles import is_matrix
 
 # Threads, rows, columns and the depth of a step: those of MatMul's good tiles that suit convolutions.
 PORTABLE = {
@@ -45,7 +46,7 @@ def good_block(size: Product, config: Any) -> bool:
         (threads, block.rows, block.columns, block.depth) in (MATRIX if matrix else PORTABLE)
         and good_tile(config, size.m, block.rows, block.columns, block.groups, matrix=matrix)
         and (matrix or block.rows == 32 or config["THREAD_M"] >= config["THREAD_N"])
-        and good_split(config["SPLIT_K"], block.groups * threads, size.k)
+        and good_split(block.splits, block.groups * threads, size.k)
         and (block.rows == 32 or size.m + -size.m % block.rows <= MOST_WASTE * size.m)
     )
 

@@ -11,9 +11,10 @@ from numpy.polynomial.polynomial import polyfromroots
 
 from tuner.kernel import Array, Capabilities, Case, Config, Pass, ceil_div
 
+from .blocks import Product
 from .conv_shapes import Convolution
 from .conv_shortlist import FEW_FILTERS, good_block
-from .tiles import Loads, Product, Tiled
+from .tiles import Loads, Tiled
 
 Matrix = list[list[float]]
 # With fewer channels the transforms outweigh the products. With more, lavapipe ends their loops early.
@@ -115,7 +116,7 @@ class Winograd(Tiled):
         super().__init__()
         self._convolution, self._transforms = convolution, transforms
 
-    def product(self, case: Case) -> Product:
+    def sizes(self, case: Case) -> Product:
         return self._transforms.product(self._convolution(case))
 
     def loads(self, case: Case, config: Config) -> tuple[Loads, Loads]:

@@ -7,11 +7,26 @@ from typing import Any
 
 import numpy as np
 
-from tuner.kernel import Array, Arrays, Capabilities, Case, Config, ImportHints, Shape, Tolerance
+from tuner.kernel import (
+    Array,
+    Arrays,
+    Capabilities,
+    Case,
+    Config,
+    ImportHints,
+    Shape,
+    Tolerance,
+    always,
+    assume,
+    maybe,
+    most,
+)
 
 from .activation import Activation, number
+from .blocks import Product, block_of
 from .calls import Call, axes_of, bias_of, multiplied
-from .tiles import THIN, Loads, Product, Tiled, block_of, is_matrix
+from .remembered import by_case, shapes_of
+from .tiles import THIN, Loads, Tiled, is_matrix
 
 # Hard inputs repeat after so many rows of `a` and elements of `b`, which makes them and their product cheap
 # to send. Both are primes, so that no tile meets the same values twice.
@@ -35,7 +50,7 @@ class Dense(Tiled):
             "LANES_N": (1, 8, 16, 32),
             "TILE_K": (4, 8, 16, 32, 64),
         }
-        self._calls: dict[str, Call] = {}
+        self._call = by_case(lambda case: self.read(shapes_of(case), case.attrs))
 
     def _axes(self, name: str, rank: int, attrs: Mapping[str, Any]) -> list[int]:
         flags = {key: attrs.get(key, 0) for key in (f"trans{name.upper()}", f"transBatch{name.upper()}")}
@@ -54,25 +69,21 @@ class Dense(Tiled):
         # A bias that is scaled by zero is not read, so that its NaNs do not count.
         return replace(call, alpha=alpha, beta=beta, activation=activation, bias=bias if beta else None)
 
-    def _call(self, case: Case) -> Call:
-        if (call := self._calls.get(case.id)) is None:
-            call = self.read({name: one.shape for name, one in case.inputs.items()}, case.attrs)
-            self._calls = {case.id: call}
-        return call
-
     def output_shape(self, shapes: Mapping[str, Shape], attrs: Mapping[str, Any]) -> Shape:
         return self.read(shapes, attrs).output
 
-    def product(self, case: Case) -> Product:
+    def sizes(self, case: Case) -> Product:
         return self._call(case).size
 
     def loads(self, case: Case, config: Config) -> tuple[Loads, Loads]:
         call, run = self._call(case), 8 if is_matrix(config) else 4
-        a = Loads("k" if call.a.k_stride == 1 else "gather", run)
-        if call.b.k_stride == 1:
+        a = Loads("k" if always(call.a.k_stride == 1) else "gather", run)
+        if always(call.b.k_stride == 1):
             return a, Loads("k", run)
-        vectors = config["VARIANT"] != "scalar" and call.size.n % run == 0
-        return a, Loads("n" if vectors or config["VARIANT"] == "gemv" else "gather", run)
+        in_rows = config["VARIANT"] == "gemv" or (
+            config["VARIANT"] != "scalar" and assume(call.size.n % run == 0)
+        )
+        return a, Loads("n" if in_rows else "gather", run)
 
     def values(self, case: Case, config: Config) -> Mapping[str, object]:
         return {"call": self._call(case), "vectors": config["VARIANT"] != "scalar"}
@@ -87,12 +98,13 @@ class Dense(Tiled):
     def legal(self, case: Case, config: Any, capabilities: Capabilities) -> bool:
         size = self.product(case)
         one_lane = config["LANES_N"] == 1
-        streams_k = one_lane and config["VARIANT"] == "gemv" and self._call(case).b.k_stride == 1
-        if (one_lane != (size.n <= THIN) and not streams_k) or not super().legal(case, config, capabilities):
+        streams_k = one_lane and config["VARIANT"] == "gemv" and always(self._call(case).b.k_stride == 1)
+        fits = streams_k or (size.n <= THIN if one_lane else maybe(size.n > THIN))
+        if not fits or not super().legal(case, config, capabilities):
             return False
         block = block_of(size, config)
-        return block.columns <= max(2 * size.n, 64 * (size.n > THIN), 4) and (
-            size.m > THIN or block.rows < max(2 * size.m, 17 if is_matrix(config) else 9)
+        return maybe(block.columns <= most(2 * size.n, 64 * maybe(size.n > THIN), 4)) and (
+            maybe(size.m > THIN) or maybe(block.rows < most(2 * size.m, 17 if is_matrix(config) else 9))
         )
 
     def _matrices(self, case: Case, a: Array, b: Array) -> tuple[Array, Array]:
@@ -176,8 +188,11 @@ class MatMul(Dense):
         }
 
     def shortlisted(self, case: Case, config: Any, capabilities: Capabilities) -> bool:
-        """Without matrix units the sampler searches the whole space."""
-        return not self.has_matrices(case, capabilities) or super().shortlisted(case, config, capabilities)
+        """For one size without matrix units, the sampler searches the whole space."""
+        if case.range is None and not self.has_matrices(case, capabilities):
+            return True
+        usual = config["VARIANT"] == "gemv" or (config["VARIANT"] != "scalar" and config["PREFETCH"])
+        return (case.range is None or usual) and super().shortlisted(case, config, capabilities)
 
 
 class FusedMatMul(Dense):

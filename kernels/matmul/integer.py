@@ -22,8 +22,9 @@ from tuner.kernel import (
     ceil_div,
 )
 
+from .blocks import Product
 from .dense import HARD_ELEMENTS, HARD_ROWS, Dense
-from .tiles import Loads, Product
+from .tiles import Loads
 
 # The threads that sum rows or columns for the zero points, and how many of those they share out.
 TOTALS_THREADS, TOTALS_LINES = 256, 16
@@ -72,9 +73,9 @@ class MatMulInteger(Dense):
                 raise ValueError(f"{name}_zero_point is {list(own)}, but {name} needs {listed}")
         return super().output_shape(shapes, attrs)
 
-    def product(self, case: Case) -> Product:
+    def sizes(self, case: Case) -> Product:
         """With k in words, which the tiles take as their elements."""
-        size = super().product(case)
+        size = super().sizes(case)
         return replace(size, k=ceil_div(size.k, 4))
 
     def operations(self, case: Case) -> int:

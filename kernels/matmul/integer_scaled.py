@@ -1,11 +1,11 @@
 """ONNX Runtime's fusions of MatMulInteger with the scales and the bias that turn its sums into floats."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from tuner.kernel import FLOAT_BYTES, Array, Arrays, Case, ImportHints, Shape, Tolerance, Unsupported
+from tuner.kernel import FLOAT_BYTES, Array, Arrays, Case, ImportHints, Shape, Tensor, Tolerance, Unsupported
 
 from .integer import MatMulInteger
 
@@ -13,12 +13,28 @@ SCALES = (0.005, 0.05)
 FLOATS = ("a_scale", "b_scale", "bias")
 
 
+def quantize_and_multiply(tensors: Sequence[Tensor | None], attrs: Mapping[str, Any]) -> list[Case]:
+    """DynamicQuantizeMatMul, as the two calls that it fuses."""
+    names = ("a", "b", "b_scale", "b_zero_point", "bias")
+    inputs = {name: tensor for name, tensor in zip(names, tensors, strict=False) if tensor}
+    if (a := inputs.get("a")) is None:
+        raise Unsupported("its first input is missing")
+    quantized = {
+        "a": Tensor(a.shape, "uint8"),
+        "a_scale": Tensor((), "float32"),
+        "a_zero_point": Tensor((), "uint8"),
+    }
+    return [Case("DynamicQuantizeLinear", {"x": a}, {}), Case("MatMulIntegerToFloat", inputs | quantized, {})]
+
+
 class MatMulIntegerToFloat(MatMulInteger):
     op = "MatMulIntegerToFloat"
     inputs: tuple[str, ...] = ("a", "b", "a_scale", "b_scale", "a_zero_point", "b_zero_point", "bias")
     optional: tuple[str, ...] = ("a_zero_point", "b_zero_point", "bias")
     import_hints = ImportHints(
-        ranges={"a_scale": SCALES, "b_scale": SCALES}, operations=MatMulInteger.import_hints.operations
+        ranges={"a_scale": SCALES, "b_scale": SCALES},
+        operations=MatMulInteger.import_hints.operations,
+        splits={"com.microsoft.DynamicQuantizeMatMul": quantize_and_multiply},
     )
 
     def output_dtypes(self, inputs: Mapping[str, str], attrs: Mapping[str, Any]) -> Mapping[str, str]:

@@ -20,10 +20,12 @@ from tuner.kernel import (
 )
 
 from . import nbits_reference
+from .blocks import Product, block_of
 from .calls import Operand
-from .nbits_layout import DEFAULT_BITS, Layout, checked_layout, layout_of
+from .nbits_layout import DEFAULT_BITS, checked_layout, layout_of
 from .nbits_shortlist import good_stream, good_tiles
-from .tiles import THIN, Loads, Product, Tiled, block_of, is_matrix, planes_of
+from .remembered import by_case
+from .tiles import THIN, Loads, Tiled, is_matrix, is_thin, planes_of
 
 # The threads that split f32 into planes, and the columns that they share out.
 PLANES_THREADS, PLANES_COLUMNS = 256, 16
@@ -53,13 +55,7 @@ class MatMulNBits(Tiled):
             "VARIANT": (*self.tunables["VARIANT"], "gemv"),
             "LANES_N": (1, 2, 4, 8, 16),
         }
-        self._layouts: dict[str, Layout] = {}
-
-    def _layout(self, case: Case) -> Layout:
-        if (layout := self._layouts.get(case.id)) is None:
-            layout = layout_of(case)
-            self._layouts = {case.id: layout}
-        return layout
+        self._layout = by_case(layout_of)
 
     def output_dtypes(self, inputs: Mapping[str, str], attrs: Mapping[str, Any]) -> Mapping[str, str]:
         if "g_idx" in inputs:
@@ -77,7 +73,7 @@ class MatMulNBits(Tiled):
     def check(self, case: Case) -> None:
         layout_of(case)
 
-    def product(self, case: Case) -> Product:
+    def sizes(self, case: Case) -> Product:
         layout = self._layout(case)
         return Product(1, layout.m, layout.k, layout.n)
 
@@ -113,7 +109,7 @@ class MatMulNBits(Tiled):
             return bool(config["LANES_N"] >= 8)
         layout, block = self._layout(case), block_of(self.product(case), config)
         return (
-            layout.m <= THIN
+            is_thin(layout.m, case)
             and config["TILE_K"] % layout.run == 0
             # Whole groups of eight quads, which is how the tile of a is shuffled.
             and block.depth % 32 == 0

@@ -7,6 +7,8 @@ from typing import Any, Literal
 
 from tuner.kernel import Case, Shape, Unsupported, ceil_div
 
+from .remembered import shapes_of
+
 DEFAULT_BITS = 4
 SMALLEST_BLOCK = 16
 HIGHEST_ACCURACY_LEVEL = 4
@@ -91,7 +93,7 @@ def checked_layout(shapes: Mapping[str, Shape], attrs: Mapping[str, Any]) -> Lay
 
 
 def layout_of(case: Case) -> Layout:
-    layout = checked_layout({name: tensor.shape for name, tensor in case.inputs.items()}, case.attrs)
+    layout = checked_layout(shapes_of(case), case.attrs)
     if (points := case.inputs.get("zero_points")) is None:
         return layout
     each = layout.blocks if points.is_float else layout.zero_point_bytes

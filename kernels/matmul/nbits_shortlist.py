@@ -2,9 +2,10 @@
 
 from typing import Any
 
+from .blocks import Block
 from .nbits_layout import Layout
 from .shortlist import MATRIX, MIN_GROUPS, PORTABLE, Tiles, good_split, good_tile
-from .tiles import THIN, Block, is_matrix
+from .tiles import THIN, is_matrix
 
 # A step fetches only a few bytes of each column of weights, so deeper steps pay more than in MatMul.
 FLOATS: Tiles = {
@@ -37,14 +38,15 @@ MIN_COLUMNS = 512
 
 def good_stream(layout: Layout, block: Block, config: Any) -> bool:
     """For the variant that streams the weights."""
-    lanes, splits = config["WORKGROUP_SIZE"] // config["LANES_N"], config["SPLIT_K"]
+    lanes, splits = config["WORKGROUP_SIZE"] // config["LANES_N"], block.splits
     if splits > 1 and not (layout.n < MIN_COLUMNS and MIN_GROUPS <= block.groups < 2 * MIN_GROUPS):
         return False
     if layout.m == 1:
         weights = config["TILE_K"] * config["THREAD_N"]
         return bool(lanes >= 16 and config["LANES_N"] > 1 and config["TILE_K"] <= 64 and weights <= 256)
     return bool(
-        config["TILE_K"] == layout.run
+        layout.m <= THIN
+        and config["TILE_K"] == layout.run
         and config["THREAD_M"] >= min(4, layout.m)
         and config["THREAD_M"] * config["THREAD_N"] <= 32
         and config["WORKGROUP_SIZE"] >= 128
@@ -63,6 +65,6 @@ def good_tiles(layout: Layout, block: Block, config: Any, planes: int, *, matric
     table = FLOATS if not matrix else HALVES if planes == 1 else PLANES
     return (
         fits
-        and good_split(config["SPLIT_K"], block.groups * config["WORKGROUP_SIZE"], layout.k)
+        and good_split(block.splits, block.groups * config["WORKGROUP_SIZE"], layout.k)
         and good_tile(config, layout.m, block.rows, block.columns, block.groups, matrix=matrix, table=table)
     )

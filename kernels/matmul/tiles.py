@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from tuner.kernel import (
@@ -16,15 +16,21 @@ from tuner.kernel import (
     Plan,
     Templates,
     Value,
+    always,
     ceil_div,
     grid_for,
+    least,
     make_pass,
     matrix_legal,
     matrix_offers,
     matrix_shortlisted,
     matrix_variant,
+    maybe,
+    most,
 )
 
+from .blocks import Block, Grid, Product, block_of, parts_of, spread_grid
+from .remembered import by_case
 from .shortlist import good_split, good_tile
 
 TEMPLATES = Templates(__file__)
@@ -34,22 +40,12 @@ MAX_UNROLLED = 1024
 # Vectors that one thread brings into a tile, or has in flight in the matrix-vector variant.
 MAX_LOADS = 16
 # The matrix-vector variant reuses little, so it suits products with a side no longer than this.
-THIN = 16
+THIN, RANGED_THIN = 16, 128
 # Splitting K only pays while the output alone makes too few workgroups for a large GPU.
 ENOUGH_WORKGROUPS = 4096
 SUM_THREADS = 128
 # lavapipe silently ends a shader's loops after 65,535 turns.
 MAX_STEPS = 60_000
-
-
-@dataclass(frozen=True)
-class Product:
-    """`batch` products of an m × k and a k × n matrix."""
-
-    batch: int
-    m: int
-    k: int
-    n: int
 
 
 @dataclass(frozen=True)
@@ -66,60 +62,17 @@ class Loads:
     """A multiple of 4, and of 8 for the matrix units."""
 
 
-@dataclass(frozen=True)
-class Block:
-    """The part of the product that one workgroup takes, in `steps` steps of `depth` along k."""
-
-    rows: int
-    columns: int
-    depth: int
-    steps: int
-    groups: int
-
-
-@dataclass(frozen=True)
-class Parts:
-    """A block as `down` × `across` parts, one for each subgroup, of matrices of m × n × k."""
-
-    down: int
-    across: int
-    m: int
-    n: int
-    k: int
-
-
 def is_matrix(config: Config) -> bool:
     return config["VARIANT"] in MATRIX_SHAPES
 
 
+def is_thin(side: int, case: Case) -> bool:
+    """Whether `gemv` suits. Over a range it may go on a little, which can save a piece."""
+    return side <= (THIN if case.range is None else RANGED_THIN)
+
+
 def planes_of(case: Case, config: Config) -> int:
     return 2 if is_matrix(config) and case.dtype == "float32" else 1
-
-
-def block_of(size: Product, config: Any) -> Block:
-    downs = config["WORKGROUP_SIZE"] // config["LANES_N"]
-    gemv = config["VARIANT"] == "gemv"
-    rows = config["THREAD_M"] * (1 if gemv else downs)
-    columns = config["THREAD_N"] * config["LANES_N"]
-    depth = config["TILE_K"] * (downs if gemv else 1)
-    groups = size.batch * ceil_div(size.m, rows) * ceil_div(size.n, columns) * config["SPLIT_K"]
-    return Block(rows, columns, depth, ceil_div(size.k, depth * config["SPLIT_K"]), groups)
-
-
-def parts_of(block: Block, config: Any) -> Parts | None:
-    """The squarest parts, which load the fewest matrices for each product."""
-    m, n, k = MATRIX_SHAPES[config["VARIANT"]]
-    count = config["WORKGROUP_SIZE"] // config["SUBGROUP_SIZE"]
-    options = [
-        Parts(down, count // down, m, n, k)
-        for down in range(1, count + 1)
-        if count % down
-        == block.rows % (down * m)
-        == block.columns % (count // down * n)
-        == block.depth % k
-        == 0
-    ]
-    return min(options, key=lambda one: block.rows // one.down + block.columns // one.across, default=None)
 
 
 class Tiled(Kernel):
@@ -144,10 +97,15 @@ class Tiled(Kernel):
             "PREFETCH": (True,),
             "SUBGROUP_SIZE": SUBGROUP_SIZES,
         }
+        self.product = by_case(self._with_smallest)
 
     @abstractmethod
-    def product(self, case: Case) -> Product:
-        """It is asked for every config, so it should be quick."""
+    def sizes(self, case: Case) -> Product:
+        """Other methods ask `product`, which remembers these."""
+
+    def _with_smallest(self, case: Case) -> Product:
+        smallest = self.sizes(case.at(case.range.smallest)) if case.range else None
+        return replace(self.sizes(case), smallest=smallest)
 
     @abstractmethod
     def loads(self, case: Case, config: Config) -> tuple[Loads, Loads]:
@@ -186,19 +144,22 @@ class Tiled(Kernel):
             return False
         if not is_matrix(config) and accumulators * config["TILE_K"] > MAX_UNROLLED:
             return False
-        block, splits = block_of(size, config), config["SPLIT_K"]
-        if block.steps > MAX_STEPS or block.columns > max(2 * size.n, 64):
+        block = block_of(size, config)
+        if block.steps > MAX_STEPS or always(block.columns > most(2 * size.n, 64)):
             return False
-        if splits > 1 and (
-            block.groups > ENOUGH_WORKGROUPS or (splits - 1) * block.steps * block.depth >= size.k
+        if config["SPLIT_K"] > 1 and (
+            size.splits(config["SPLIT_K"], block.rows, block.columns) < 2
+            or always(block.splits == 1)
+            or always(block.groups > ENOUGH_WORKGROUPS)
+            or always((block.splits - 1) * block.steps * block.depth >= size.k)
         ):
             return False
         a, b = self.loads(case, config)
         if config["VARIANT"] == "gemv":
             shared_bytes = threads * accumulators * 4
             return (
-                min(size.m, size.n) <= THIN
-                and config["THREAD_M"] < 2 * size.m
+                is_thin(least(size.m, size.n), case)
+                and maybe(config["THREAD_M"] < 2 * size.m)
                 and config["PREFETCH"] == self.tunables["PREFETCH"][0]
                 and config["TILE_K"] * config["THREAD_N"] // b.run <= MAX_LOADS
                 and shared_bytes <= capabilities.limits["maxComputeWorkgroupStorageSize"]
@@ -212,7 +173,7 @@ class Tiled(Kernel):
         element_bytes = 2 * planes_of(case, config) if is_matrix(config) else 4
         tile_bytes = (block.rows + block.columns) * block.depth * element_bytes
         return (
-            block.rows < max(2 * size.m, 65)
+            maybe(block.rows < most(2 * size.m, 65))
             and tile_bytes // 16 // threads <= MAX_LOADS
             and tile_bytes <= capabilities.limits["maxComputeWorkgroupStorageSize"]
             and (not is_matrix(config) or _suits_matrices(block, config))
@@ -225,11 +186,12 @@ class Tiled(Kernel):
         if not matrix_shortlisted(config, capabilities):
             return False
         block = block_of(size, config)
-        if not good_split(config["SPLIT_K"], block.groups * config["WORKGROUP_SIZE"], size.k):
+        if not good_split(block.splits, block.groups * config["WORKGROUP_SIZE"], size.k):
             return False
         if config["VARIANT"] == "gemv":
             return bool(
-                config["WORKGROUP_SIZE"] == 256
+                min(size.m, size.n) <= THIN
+                and config["WORKGROUP_SIZE"] == 256
                 and config["THREAD_N"] == 4
                 and config["TILE_K"] in (4, 16)
                 and config["THREAD_M"] >= min(4, size.m)
@@ -251,28 +213,33 @@ class Tiled(Kernel):
     def plan(self, case: Case, config: Config) -> Plan:
         return Plan.of(case, *self.passes(case, config))
 
-    def rendered(self, case: Case, config: Config, template: str, workgroups: int, **more: object) -> Pass:
+    def rendered(
+        self, case: Case, config: Config, template: str, workgroups: int | Grid, **more: object
+    ) -> Pass:
         """A pass whose template sees all that `operands` does."""
-        size, grid = self.product(case), grid_for(workgroups)
+        size, grid = self.product(case), workgroups if isinstance(workgroups, tuple) else grid_for(workgroups)
         block, (a, b) = block_of(size, config), self.loads(case, config)
         parts = parts_of(block, config) if is_matrix(config) else None
         values = {"operands": self.operands, "size": size, "A": a, "B": b, "dtype": case.dtype, "grid": grid}
         values |= {"parts": parts, "planes": planes_of(case, config), "block": block}
+        values["step_count"] = "own_steps" if size.smallest and config["SPLIT_K"] != 1 else f"{block.steps}u"
         values |= {**config, **self.values(case, config), **more}
         return make_pass(TEMPLATES.render(template, **values), grid, needs_zeros=False)
 
     def passes(self, case: Case, config: Any) -> tuple[list[Pass], dict[str, int]]:
         """Those of the product, and their scratch."""
-        size, splits = self.product(case), config["SPLIT_K"]
+        size = self.product(case)
         tiled = "matrix.wgsl.jinja" if is_matrix(config) else "tiled.wgsl.jinja"
         template = self.gemv if config["VARIANT"] == "gemv" else tiled
-        passes = [self.rendered(case, config, template, block_of(size, config).groups)]
-        if splits == 1:
+        block = block_of(size, config)
+        spread = spread_grid(size, block)
+        passes = [self.rendered(case, config, template, spread or block.groups, spread=bool(spread))]
+        if config["SPLIT_K"] == 1:
             return passes, {}
         quads = size.batch * size.m * ceil_div(size.n, 4)
         groups = ceil_div(quads, SUM_THREADS)
         passes.append(self.rendered(case, config, "sum.wgsl.jinja", groups, threads=SUM_THREADS))
-        return passes, {"partials": quads * splits * 16}
+        return passes, {"partials": quads * block.splits * 16}
 
 
 def _suits_matrices(block: Block, config: Any) -> bool:

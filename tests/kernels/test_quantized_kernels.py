@@ -281,6 +281,16 @@ def test_scaled_integers_name_what_they_refuse(catalog):
         scaled_case(catalog, SCALED[0], "int32")
 
 
+def test_dynamic_quantize_matmul_is_the_two_calls_that_it_splits_into(catalog):
+    hints = catalog.ops["MatMulIntegerToFloat"].kernel.import_hints
+    given = [Tensor((3, 8), "float32"), Tensor((8, 5), "uint8"), Tensor((5,), "float32"), None]
+    calls = hints.splits["com.microsoft.DynamicQuantizeMatMul"]([*given, Tensor((5,), "float32")], {})
+    quantize, multiply = map(catalog.checked, calls)
+    assert list(multiply.inputs) == ["a", "b", "a_scale", "b_scale", "a_zero_point", "bias"]
+    taken = [str(multiply.inputs[name]) for name in ("a", "a_scale", "a_zero_point")]
+    assert (taken, str(multiply.output)) == (list(map(str, quantize.outputs.values())), "float32[3, 5]")
+
+
 def test_no_integers_sum_to_zero(device, catalog):
     inputs = {"a": np.zeros((2, 0), np.uint8), "b": np.zeros((0, 3), np.int8), "a_zero_point": np.uint8([17])}
     for y in outputs(device, catalog, "MatMulInteger", inputs):
