@@ -22,7 +22,7 @@ from tests.export.support import (
 from tuner.api import Tuner
 from tuner.errors import TunerError, UsageError
 from tuner.export.manifest import json_schema
-from tuner.export.spellings import attr_spellings
+from tuner.guess.spellings import attr_spellings
 from tuner.kernel.catalog import Catalog
 from tuner.model.case import Tensor
 from tuner.spec.write import case_json

@@ -10,7 +10,6 @@ from tests.export.support import (
     CPU,
     H100,
     NODE_MODULES,
-    PACKAGE,
     RADEON,
     RTX_4090,
     case_of,
@@ -205,9 +204,7 @@ def test_it_refuses_a_broken_bundle_and_tries_a_download_again(bundle):
 
 
 def test_the_declarations_fit_the_module_and_the_manifest(bundle):
-    codes = set(
-        re.findall(r'(?:TunerError\(|checked\([#.\w]+, )\s*"(\w+)"', (PACKAGE / "tuner.js").read_text())
-    )
+    codes = set(re.findall(r'TunerError\(\s*"(\w+)"', (bundle / "tuner.js").read_text()))
     assert len(codes) > 5
     (bundle.parent / "use.ts").write_text(f"""
         import {{ loadBundle, TunerError, type Manifest }} from "./bundle/tuner.js";
@@ -219,6 +216,10 @@ def test_the_declarations_fit_the_module_and_the_manifest(bundle):
             const kernel = await bundle.prepare(device, {SUM});
             await kernel.run({{ x, y: {{ buffer: y, offset: 256 }} }});
             kernel.encode(device.createCommandEncoder().beginComputePass(), {{ x, y }});
+            const scratch = bundle.scratch(device);
+            const rows = {{ op: "Exp", inputs: {{ x: {{ dtype: "float32", shape: ["B*T", 8] }} }} }};
+            const range = await bundle.prepare(device, rows, {{ scratch }});
+            range.at({{ B: 2, T: 3 }}).bind({{ x, y }}).encode(device.createCommandEncoder());
             // @ts-expect-error: a call needs its inputs
             bundle.select(device, {{ op: "Exp" }});
             return kernel.byteLengths.y;

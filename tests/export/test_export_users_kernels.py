@@ -7,7 +7,7 @@ import pytest
 from tests.export.support import H100, case_of, catalog_of, manifest_of, on_dawn, store
 from tuner.api import Tuner
 from tuner.export.browser import for_browsers
-from tuner.export.spellings import attr_spellings
+from tuner.guess.spellings import attr_spellings
 from tuner.kernel.wgsl import make_pass
 from tuner.model.case import Case, Tensor
 from tuner.model.display import UNVERIFIED

@@ -133,12 +133,13 @@ def sampled_plans_of(op):
 
 def rejections(plans):
     """By label, why Dawn makes no pipelines of a Plan. The bundle's module does the compiling."""
-    manifest, files = {"version": 2, "adapters": {}, "ops": {}, "plans": {}}, {}
+    manifest, files = {"version": 3, "adapters": {}, "ops": {}, "plans": {}}, {}
     for label, plan in plans.items():
         # No buffers are made, and it is for Dawn to enforce the compute limits.
         exported, shaders = for_browsers(replace(plan, limits={}, scratch={}))
         manifest["plans"][label] = exported.model_dump(mode="json")
-        manifest["ops"][label] = {"cases": [{"inputs": {}, "choices": [], "fallback": {"plan": label}}]}
+        fallback = {"plan": label, "pieces": []}
+        manifest["ops"][label] = {"cases": [{"inputs": {}, "choices": [], "fallback": fallback}]}
         files |= {f"/{path}": wgsl for path, wgsl in shaders.items()}
     script = """
         const fromData = (url) => data.files[url.pathname] ?? JSON.stringify(data.manifest);

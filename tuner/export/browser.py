@@ -1,10 +1,13 @@
 """A Plan as browsers need it."""
 
 import re
+from collections.abc import Callable
+from typing import Any
 
-from tuner.export.manifest import Binding, BrowserPlan, Step
+from tuner.export.manifest import BrowserPlan, BrowserTemplate
 from tuner.model.ids import content_id
 from tuner.model.plan import Plan
+from tuner.model.template import Template
 from tuner.wgsl.tokens import without_comments
 
 # WGSL's language extensions need no directive, so only their use shows them. One that is missed here
@@ -19,33 +22,27 @@ _REQUIRES = re.compile(r"\brequires\s([\w\s,]+);")
 
 def for_browsers(plan: Plan) -> tuple[BrowserPlan, dict[str, str]]:
     """The Plan, and its shaders by path. They differ from the verified ones by one directive at most."""
+    fields, shaders = _exported(plan, lambda wgsl: f"shaders/{content_id(wgsl)}.wgsl")
+    return BrowserPlan.model_validate(fields, from_attributes=True), shaders
+
+
+def template_for_browsers(template: Template) -> tuple[BrowserTemplate, dict[str, str]]:
+    """Likewise, with its shaders by their keys in a pack."""
+    fields, shaders = _exported(template.body, content_id)
+    return BrowserTemplate.model_validate(fields, from_attributes=True), shaders
+
+
+def _exported(plan: Plan, name_of: Callable[[str], str]) -> tuple[dict[str, Any], dict[str, str]]:
     # A stored pass has no features of its own. The directive does no harm in one that uses no subgroups.
     directive = "enable subgroups;\n" if "subgroups" in plan.features else ""
     shaders, steps = {}, []
     for step in plan.passes:
         wgsl = directive + step.wgsl
-        path = f"shaders/{content_id(wgsl)}.wgsl"
-        shaders[path] = wgsl
-        bindings = [Binding.model_validate(binding, from_attributes=True) for binding in step.bindings]
-        steps.append(
-            Step(
-                shader=path,
-                entry_point=step.entry_point,
-                bindings=bindings,
-                grid=step.grid,
-                constants=step.constants,
-            )
-        )
+        shaders[name := name_of(wgsl)] = wgsl
+        kept = {key: getattr(step, key) for key in ("entry_point", "bindings", "grid", "constants")}
+        steps.append({"shader": name, **kept})
     code = "\n".join(map(without_comments, shaders.values()))
     used = {name for name, use in _LANGUAGE_FEATURES.items() if use.search(code)}
     required = re.findall(r"\w+", " ".join(_REQUIRES.findall(code)))
-    exported = BrowserPlan(
-        inputs=plan.inputs,
-        outputs=plan.outputs,
-        scratch=plan.scratch,
-        features=plan.features,
-        language_features=sorted(used.union(required)),
-        limits=plan.limits,
-        passes=steps,
-    )
-    return exported, shaders
+    fields = {key: getattr(plan, key) for key in ("inputs", "outputs", "scratch", "features", "limits")}
+    return fields | {"language_features": sorted(used.union(required)), "passes": steps}, shaders

@@ -1,51 +1,32 @@
 """Gathers a bundle: the winners, guesses for untuned cases, a fallback for each, and the module."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from tuner.export import manifest
-from tuner.export.browser import for_browsers
-from tuner.export.fallback import fallback
+from tuner.export.entries import Gatherer, Wanted
 from tuner.export.folder import Files
 from tuner.export.loader import loader_text
-from tuner.export.look_alikes import LookAlikes, look_alikes
-from tuner.export.manifest import CaseEntry, Choice, Manifest, Measurement, TensorType
+from tuner.export.look_alikes import look_alikes
+from tuner.export.manifest import CaseEntry, Choice, Manifest
+from tuner.export.pieces import offers_of
 from tuner.export.scope import Scope
-from tuner.export.spellings import attr_spellings
-from tuner.guess.adviser import Adviser, Target
-from tuner.guess.lookup import capabilities_for
+from tuner.export.stock import Stock, shipped
+from tuner.guess.adviser import Target
 from tuner.kernel.catalog import Catalog
-from tuner.kernel.loading import LoadedKernel
-from tuner.kernel.space import Space
 from tuner.model.adapter import DEFAULT_ENGINE, AdapterClass, Profile
-from tuner.model.case import Case, Entry
+from tuner.model.case import Config, Entry
 from tuner.model.display import UNVERIFIED
 from tuner.model.forms import Form
 from tuner.model.ids import content_id
 from tuner.model.pci import names_in
-from tuner.model.plan import Plan
-from tuner.model.results import Result
 from tuner.store.query import Query
-from tuner.store.records import domain_of
 from tuner.store.winners import Standing
 from tuner.version import VERSION
 
 PACKAGE_FILES = (manifest.SCHEMA_FILE, "tuner.d.ts")
 _TARGET = Form("vendor", "architecture")
-
-
-@dataclass
-class _Wanted:
-    """A case of the bundle."""
-
-    case: Case
-    names: set[str] = field(default_factory=set)
-    winners: list[Standing] = field(default_factory=list)
-    loaded: LoadedKernel | None = None
-    """Its kernel, where that is at hand."""
-    in_spec: bool = False
 
 
 def bundle_files(
@@ -83,7 +64,7 @@ def gather(
             # The spec has been edited since, and its case takes the name.
             if entry.name in other.names and other.case.op == entry.op and other.case.id != entry.case.id:
                 other.names = other.names - {entry.name} | {f"{entry.name}@{other.case.id[:8]}"}
-        one = wanted.setdefault(entry.case.id, _Wanted(entry.case))
+        one = wanted.setdefault(entry.case.id, Wanted(entry.case))
         one.names.add(entry.name)
         one.loaded, one.in_spec = catalog.ops[entry.op], True
 
@@ -95,8 +76,9 @@ def gather(
             targets[target_id(named)] = named
 
     groups = look_alikes(kinds)
-    winning = query.plans({row.winner.plan_id for one in wanted.values() for row in one.winners})
-    gatherer = _Gatherer(query, catalog, targets, groups, limits, notify, winning)
+    plain = [one for one in wanted.values() if one.case.range is None]
+    stock = Stock(query.plans({row.winner.plan_id for one in plain for row in one.winners}))
+    gatherer = Gatherer(query, catalog, targets, groups, limits, notify, stock)
     ops: dict[str, list[CaseEntry]] = defaultdict(list)
     for one in sorted(wanted.values(), key=lambda one: (one.case.op, min(one.names), one.case.id)):
         if entries := gatherer.entries(one):
@@ -109,7 +91,7 @@ def gather(
     choices = [choice for entries in ops.values() for entry in entries for choice in entry.choices]
     if stale := sum(choice.stale for choice in choices if choice.source == "measured"):
         notify(f"{stale} winner(s) are stale, and marked so; `tuner study` measures them again")
-    if flagged := sum(_only_with_matrices(one, winning) for one in wanted.values()):
+    if flagged := sum(_only_with_matrices(query, one, stock) for one in wanted.values()):
         notify(
             f"{flagged} case(s) have a winner that needs matrix units and no portable one, so browsers "
             "without those run the fallback; `tuner study` without --limits adds the portable winners"
@@ -124,19 +106,23 @@ def gather(
     used = {key for choice in offers for key in (choice.adapter, *choice.checked_on)}
     adapters = {key: _adapter(target, scope) for key, target in targets.items()}
     adapters |= {group.key: group.adapter for group in groups}
-    plans = {key: for_browsers(gatherer.plans[key]) for key in sorted({choice.plan for choice in offers})}
+    parts = shipped(stock, {op: [one for case in cases for one in case.offers] for op, cases in ops.items()})
     content = Manifest(
-        version=2,
+        version=3,
         generator=f"webgpu-tuner {VERSION}",
         timings=manifest.TIMINGS,
         adapters={key: adapter for key, adapter in adapters.items() if key in used},
-        ops={op: manifest.OpEntry(cases=cases, configs=_table(cases)) for op, cases in ops.items()},
-        plans={plan_id: plan for plan_id, (plan, _) in plans.items()},
+        ops={
+            op: manifest.OpEntry(cases=cases, configs=_table(cases), shaders=parts.packs.get(op))
+            for op, cases in ops.items()
+        },
+        plans=dict(sorted(parts.plans.items())),
+        templates=dict(sorted(parts.templates.items())),
     )
-    return content, dict(sorted(shader for _, shaders in plans.values() for shader in shaders.items()))
+    return content, dict(sorted(parts.files.items()))
 
 
-def _winners(query: Query, catalog: Catalog, scope: Scope, limits: Profile) -> dict[str, _Wanted]:
+def _winners(query: Query, catalog: Catalog, scope: Scope, limits: Profile) -> dict[str, Wanted]:
     """By case id. Portable winners come too, behind the others, for devices that keep the default limits."""
     snapshot = query.snapshot()
     class_ids = [kind.id for kind in scope.classes(snapshot)]
@@ -145,13 +131,13 @@ def _winners(query: Query, catalog: Catalog, scope: Scope, limits: Profile) -> d
         rows += query.standings(class_ids, None, "portable")
     # Read after the rows, these cover them even while a study is writing.
     snapshot, cases = query.snapshot(), query.cases()
-    wanted: dict[str, _Wanted] = {}
+    wanted: dict[str, Wanted] = {}
     for row in sorted(rows, key=lambda row: class_ids.index(row.class_id)):
         case, listings = cases[row.case_id], snapshot.names_of.get(row.case_id, ())
         if not listings:
             continue
-        one = wanted.setdefault(case.id, _Wanted(case, {listing.name for listing in listings}))
-        if all((w.class_id, w.winner.plan_id) != (row.class_id, row.winner.plan_id) for w in one.winners):
+        one = wanted.setdefault(case.id, Wanted(case, {listing.name for listing in listings}))
+        if _offer(row) not in map(_offer, one.winners):
             one.winners.append(row)
         # A user's kernel may have the name of a built-in op, and mean something else by it.
         loaded = catalog.ops.get(case.op)
@@ -163,113 +149,21 @@ def _winners(query: Query, catalog: Catalog, scope: Scope, limits: Profile) -> d
     return wanted
 
 
-@dataclass(frozen=True)
-class _Gatherer:
-    query: Query
-    catalog: Catalog
-    targets: dict[str, AdapterClass | Target]
-    groups: Sequence[LookAlikes]
-    limits: Profile
-    notify: Callable[[str], None]
-    plans: dict[str, Plan]
-    """The winners', and those that the entries so far add."""
-
-    def entries(self, one: _Wanted) -> list[CaseEntry]:
-        """One for each of the case's names, or none if nothing can run it."""
-        case, label = one.case, f"{one.case.op}/{min(one.names)}"
-        snapshot = self.query.snapshot()
-        results = [self.query.result(snapshot, snapshot.names_of[case.id][0], row) for row in one.winners]
-        choices = [*map(_measured, results), *(self._guesses(one) if one.in_spec else ())]
-        for group in self.groups:
-            choices = self._shared(one, group, choices, label)
-        if found := fallback(self.query, case, one.winners, one.loaded):
-            self.plans[found[1].id] = found[1]
-        elif choices:
-            hint = "" if one.loaded else "; with --kernel, its kernel may supply one"
-            self.notify(f"{label} has no fallback: no Plan within the default limits is known{hint}")
-        else:
-            self.notify(f"{label} is left out: each config has failed, or is not legal within the limits")
-            return []
-        choices = [choice.model_copy(update={"cold": bool(case.weights)}) for choice in choices]
-        types = {name: TensorType(dtype=t.dtype, shape=t.shape) for name, t in case.tensors.items()}
-        spellings = attr_spellings(self.catalog, case) if one.loaded else {}
-        return [
-            CaseEntry(
-                name=name,
-                inputs={key: types[key] for key in case.inputs},
-                outputs={key: types[key] for key in sorted(case.outputs)},
-                attrs=dict(sorted(case.attrs.items())),
-                attr_spellings=spellings,
-                choices=choices,
-                fallback=found[0] if found else None,
-            )
-            for name in sorted(one.names)
-        ]
-
-    def _shared(self, one: _Wanted, group: LookAlikes, choices: list[Choice], label: str) -> list[Choice]:
-        """Adds the group's choices, and drops the Plans that a page could run where they have failed."""
-        failed = group.failed_plans(self.query, one.case)
-        kept = [c for c in choices if c.adapter not in group.class_ids or c.plan not in failed]
-        if dropped := len(choices) - len(kept):
-            self.notify(f"{label}: {dropped} Plan(s) are left out, which failed on a device that looks alike")
-        for choice, plan in group.choices(self.query, one.case, one.winners, failed, self.limits):
-            self.plans[plan.id] = plan
-            kept.append(choice)
-        return kept
-
-    def _guesses(self, one: _Wanted) -> Iterator[Choice]:
-        """`best`'s answer on each adapter that has no winner for the case.
-
-        A portable one follows a guess that needs matrix units, since few visitors have those.
-        """
-        for key, target in self.targets.items():
-            if any(winner.class_id == key for winner in one.winners):
-                continue
-            found = self._guess(one, key, target, self.limits)
-            if found and self.plans[found.plan].uses_matrices:
-                yield found
-                found = self._guess(one, key, target, "portable")
-            if found:
-                yield found
-
-    def _guess(self, one: _Wanted, key: str, target: AdapterClass | Target, limits: Profile) -> Choice | None:
-        assert one.loaded is not None
-        space = Space(one.loaded, one.case, capabilities_for(self.query, target, limits))
-        if (guess := Adviser(self.query).guess(space, target, limits)) is None:
-            return None
-        self.plans[guess.plan.id] = guess.plan
-        return Choice(
-            adapter=key,
-            # A winner of the same call was not verified on this case's data.
-            source="nearest_shape" if guess.standing else guess.source,
-            basis=guess.basis,
-            config=guess.config,
-            plan=guess.plan.id,
-            limits=limits,
-            has_reference=one.loaded.kernel.has_reference,
-            domain=domain_of(one.loaded.kernel.domain),
-        )
+def _offer(row: Standing) -> object:
+    pieces = [(piece["when"], piece["template_id"]) for piece in row.winner.pieces]
+    return row.class_id, row.winner.plan_id, pieces
 
 
-def _only_with_matrices(one: _Wanted, plans: Mapping[str, Plan]) -> bool:
+def _only_with_matrices(query: Query, one: Wanted, stock: Stock) -> bool:
     """Whether it has such winners on an adapter, and no other there."""
-    plain = {row.class_id for row in one.winners if not plans[row.winner.plan_id].uses_matrices}
+
+    def uses_matrices(row: Standing) -> bool:
+        if one.case.range:
+            return any(offer.template.body.uses_matrices for offer in offers_of(query, one.case, row))
+        return stock.plans[row.winner.plan_id].uses_matrices
+
+    plain = {row.class_id for row in one.winners if not uses_matrices(row)}
     return any(row.class_id not in plain for row in one.winners)
-
-
-def _measured(result: Result) -> Choice:
-    row = result.to_json()
-    return Choice(
-        **{
-            name: row[name]
-            for name in ("source", "config", "limits", "verified", "stale", "changed", "domain")
-        },
-        adapter=result.class_id,
-        plan=row["plan_id"],
-        has_reference=result.verified,
-        checked_on=[row["class_id"]] if result.verified and "checks" not in result.changed else [],
-        measurement=Measurement(**{name: row[name] for name in Measurement.model_fields}),
-    )
 
 
 def target_id(target: Target) -> str:
@@ -286,13 +180,21 @@ def _adapter(target: AdapterClass | Target, scope: Scope) -> manifest.Adapter:
 
 
 def _table(cases: Sequence[CaseEntry]) -> manifest.ConfigTable:
-    """One row for each call and adapter, chosen as the module chooses among cases of one call."""
+    """For each call and adapter, what the module chooses among cases of one call: a row for each piece."""
     pairs = [(case, choice) for case in cases for choice in case.offers]
-    knobs = list(dict.fromkeys(knob for _, choice in pairs for knob in choice.config))
-    rows: dict[tuple[str, str | None], manifest.Row] = {}
-    for case, choice in sorted(pairs, key=lambda pair: pair[1].rank):
+    configs = [one for _, c in pairs for one in (c.config or {}, *(piece.config for piece in c.pieces))]
+    knobs = list(dict.fromkeys(knob for config in configs for knob in config))
+
+    def row(case: CaseEntry, choice: Choice, config: Config) -> manifest.Row:
         shapes = {name: tensor.shape for name, tensor in case.inputs.items()}
         call = next(iter(case.outputs.values())).dtype, shapes, case.attrs
-        row = *call, choice.adapter, choice.source, [choice.config.get(knob) for knob in knobs]
-        rows.setdefault((case.call_id, choice.adapter), (*row, case.name, choice.verified))
-    return manifest.ConfigTable(knobs=knobs, rows=list(rows.values()))
+        return *call, choice.adapter, choice.source, list(map(config.get, knobs)), case.name, choice.verified
+
+    rows: dict[tuple[str, str | None], list[manifest.Row]] = {}
+    for case, choice in sorted(pairs, key=lambda pair: pair[1].rank):
+        own = [
+            (*row(case, choice, piece.config), manifest.Span(dims=case.dims, when=piece.when))
+            for piece in choice.pieces
+        ]
+        rows.setdefault((case.call_id, choice.adapter), own or [row(case, choice, choice.config or {})])
+    return manifest.ConfigTable(knobs=knobs, rows=[one for own in rows.values() for one in own])

@@ -4,10 +4,14 @@ from collections.abc import Sequence
 
 from tuner.export.evidence import Evidence, vouched_choice
 from tuner.export.manifest import Choice
+from tuner.export.pieces import Offer, disjoint, guessed_offers, offers_of, safest_winners
+from tuner.export.stock import Stock
 from tuner.guess.adviser import Adviser, Target, is_doubted
 from tuner.kernel.loading import LoadedKernel
+from tuner.kernel.points import points_of
 from tuner.kernel.space import Space
 from tuner.model.case import Case, Config
+from tuner.model.expr import any_of
 from tuner.model.plan import Capabilities, Plan
 from tuner.store.query import Query
 from tuner.store.records import domain_of
@@ -18,15 +22,75 @@ _FEATURE_SETS = ((), ("shader-f16",), ("subgroups",), ("shader-f16", "subgroups"
 
 
 def fallback(
-    query: Query, case: Case, winners: Sequence[Standing], loaded: LoadedKernel | None
-) -> tuple[Choice, Plan] | None:
+    query: Query, case: Case, winners: Sequence[Standing], loaded: LoadedKernel | None, stock: Stock
+) -> Choice | None:
     """It needs a feature only if nothing is known to do without, as where a shader always enables f16."""
     for features in _FEATURE_SETS:
         if case.has_float16 and "shader-f16" not in features:
             continue
-        if found := _within(Capabilities(frozenset(features)), query, case, winners, loaded):
-            return found
+        plain = Capabilities(frozenset(features))
+        if case.range:
+            if choice := _of_range(plain, query, case, winners, loaded, stock):
+                return choice
+        elif found := _within(plain, query, case, winners, loaded):
+            stock.plans[found[1].id] = found[1]
+            return found[0]
     return None
+
+
+def _of_range(
+    plain: Capabilities,
+    query: Query,
+    case: Case,
+    winners: Sequence[Standing],
+    loaded: LoadedKernel | None,
+    stock: Stock,
+) -> Choice | None:
+    """The winners' pieces that need no more than `plain`, the safest first, and guesses for what is left."""
+    assert case.range is not None
+    space, points = Space(loaded, case, plain) if loaded else None, points_of(case.range.dims)
+    failed, doubted = query.failed_plans(case), query.failed_configs(case.op)
+    hardware = [row for row in winners if not query.snapshot().classes[row.class_id].software]
+    ranked = safest_winners(query, case, hardware)
+    rows = [*(one.row for one in ranked), *(row for row in winners if row not in hardware)]
+
+    def changed(row: Standing) -> list[str]:
+        return query.kernels.changed(case.op, row.winner)
+
+    def sound(offer: Offer) -> bool:
+        body = offer.template.body
+        if plain.lacks(body.features, body.limits) or offer.template.id in failed:
+            return False
+        return not is_doubted(offer.config, doubted, space)
+
+    def whole(offers: Sequence[Offer]) -> bool:
+        return bool(points.where(any_of(*(offer.when for offer in offers))).all())
+
+    offers: list[Offer] = []
+    for row in sorted(rows, key=lambda row: bool(changed(row))):
+        if not whole(offers):
+            offers += filter(sound, offers_of(query, case, row))
+    reason: dict[str, object] = {"source": "unranked"}
+    if space and not whole(offers):
+        guess = Adviser(query).guess(space, Target(), "portable")
+        offers += filter(sound, guessed_offers(space, [guess.config] if guess else [], failed))
+        reason = {"source": guess.source, "basis": guess.basis} if guess else {"source": "default"}
+    if not whole(offers):
+        return None
+    offers = disjoint(case, offers)
+    on = list({offer.row.class_id: offer.row for offer in offers if offer.row}.values())
+    fields = {"adapter": None, **stock.pieces(case, offers), **reason}
+    if not on:
+        assert loaded is not None
+        fields |= {"has_reference": loaded.kernel.has_reference, "domain": domain_of(loaded.kernel.domain)}
+        return Choice.model_validate(fields)
+    # No adapter has checked all of a mixture, though each of its pieces tells its own checks.
+    if any(offer.row != on[0] for offer in offers):
+        fields["checked_on"] = []
+    elif own := next((one for one in ranked if one.row == on[0]), None):
+        basis = f"at most {own.worst:.2f}x the best on {own.studies} hardware adapter(s)"
+        fields |= {"source": "all_hardware", "basis": basis}
+    return vouched_choice(on[-1:], [changed(on[-1])], **fields)
 
 
 def _within(

@@ -9,16 +9,22 @@ import jinja2
 import numpy as np
 
 from tuner.export.folder import Files
-from tuner.export.manifest import TensorType
+from tuner.export.manifest import Spellings, TensorType
 from tuner.export.table import Call, Table, TableChoice
+from tuner.kernel.catalog import MAX_RANK
 from tuner.model import pci
 from tuner.model.case import Value
+from tuner.model.expr import Expr, evaluate
 from tuner.model.ids import canonical_json
 from tuner.model.matrix_units import MATRIX_FEATURE
+from tuner.model.plan import SIZE_LIMITS
+from tuner.model.ranges import dims_text
 
 HEADER_FILE = "tuner_configs.h"
 # All else is escaped, so that no text can end a literal, form a trigraph or depend on the file's encoding.
 _NOT_PLAIN = re.compile(rb"[^\w .,:;()\[\]@+=-]")
+# The others are one character as they are.
+_OPERATORS = {"//": "q", "min": "l", "max": "m", "==": "="}
 
 
 class _Code(str):
@@ -77,15 +83,11 @@ def header_files(table: Table) -> Files:
         )[0]
         for key, one in table.adapters.items()
     }
-    calls = [
-        (
-            (op, *_tensors(arrays, call.inputs), *_tensors(arrays, call.outputs), None, 0),
-            *arrays.add("tuner_attr", _spellings(arrays, call)),
-            *arrays.add("tuner_config", (_config(arrays, one, adapters) for one in call.choices)),
-        )
-        for op, listed in table.ops.items()
-        for call in listed
-    ]
+    listed = [(op, call) for op, calls in table.ops.items() for call in calls]
+    # Of equal choices the first is taken, so the calls as they are written come before their other forms.
+    forms: list[tuple[str, Call, str | None]] = [(op, call, None) for op, call in listed]
+    forms += [(op, call, count) for op, call in listed if call.leading for count in call.leading.others]
+    calls = [_entry(arrays, adapters, *form) for form in forms]
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
         undefined=jinja2.StrictUndefined,
@@ -95,6 +97,9 @@ def header_files(table: Table) -> Files:
     text = environment.get_template(f"{HEADER_FILE}.jinja").render(
         generator=table.generator,
         matrix_feature=MATRIX_FEATURE,
+        size_limits=SIZE_LIMITS,
+        max_rank=2 * MAX_RANK,
+        max_dims=max(1, *(len(call.dims) for _, call in listed)),
         arrays=arrays.names,
         calls=map(_c, calls),
         chips=map(_c, _chips({one.vendor for one in table.adapters.values()})),
@@ -102,14 +107,52 @@ def header_files(table: Table) -> Files:
     return [(HEADER_FILE, [text])]
 
 
-def _tensors(arrays: _Arrays, tensors: Mapping[str, TensorType]) -> tuple[_Code | None, int]:
-    rows = [(name, one.dtype, *arrays.add("int64_t", one.shape)) for name, one in tensors.items()]
-    return arrays.add("tuner_tensor", rows)
+def _entry(
+    arrays: _Arrays, adapters: Mapping[str, _Code | None], op: str, call: Call, given: str | None
+) -> tuple[object, ...]:
+    """`given` is a key of the call's `leading.others`, or None for the call as it is written."""
+    leading, spellings = call.leading if given else None, dict(call.attr_spellings)
+    led, lead = leading.tensors if leading else (), []
+    if leading and given:
+        spellings |= leading.others[given]
+        largest = {name: high for name, (_, high) in call.dims.items()}
+        own = (dict(call.inputs) | dict(call.outputs))[led[0]].shape[: leading.count]
+        lead = [(size if isinstance(size, int) else 1, evaluate(size, largest)) for size in own]
+
+    def tensors(side: Mapping[str, TensorType]) -> tuple[_Code | None, int]:
+        rows = [
+            (name, one.dtype, _expressions(arrays, call, *one.shape), len(one.shape), name in led)
+            for name, one in side.items()
+        ]
+        return arrays.add("tuner_tensor_", rows)
+
+    return (
+        *(op, *tensors(call.inputs), *tensors(call.outputs)),
+        *arrays.add("tuner_bounds_", call.dims.values()),
+        *(*arrays.add("tuner_bounds_", lead), int(given or 0)),
+        *arrays.add("tuner_attr", _spellings(arrays, call.attrs, spellings)),
+        *arrays.add("tuner_config", [_config(arrays, call, one, adapters) for one in call.choices]),
+    )
 
 
-def _spellings(arrays: _Arrays, call: Call) -> Iterator[tuple[object, ...]]:
+def _expressions(arrays: _Arrays, call: Call, *exprs: Expr) -> _Code | None:
+    def terms(expr: Expr) -> Iterator[tuple[_Code, float]]:
+        if isinstance(expr, list | tuple):
+            yield from [(_Code(f"'{_OPERATORS.get(expr[0], expr[0])}'"), 0)] * (len(expr) - 2)
+            yield from (term for operand in expr[1:] for term in terms(operand))
+        elif isinstance(expr, str):
+            yield _Code("'$'"), list(call.dims).index(expr)
+        else:
+            yield _Code("'#'"), float(expr)
+
+    return arrays.add("tuner_term_", [term for expr in exprs for term in terms(expr)])[0]
+
+
+def _spellings(
+    arrays: _Arrays, attrs: Mapping[str, Any], spellings: Spellings
+) -> Iterator[tuple[object, ...]]:
     """Each value that an attribute may have."""
-    values = {name: [value] for name, value in call.attrs.items()} | dict(call.attr_spellings)
+    values = {name: [value] for name, value in attrs.items()} | dict(spellings)
     for name, value in ((key, one) for key in sorted(values) for one in values[key]):
         if value is None:
             yield name, None, _Code("SIZE_MAX"), None
@@ -129,7 +172,9 @@ def _numbers(value: Any) -> list[float] | None:
     return items if all(isinstance(one, int | float) for one in items) else None
 
 
-def _config(arrays: _Arrays, choice: TableChoice, adapters: Mapping[str, _Code | None]) -> tuple[object, ...]:
+def _config(
+    arrays: _Arrays, call: Call, choice: TableChoice, adapters: Mapping[str, _Code | None]
+) -> tuple[object, ...]:
     needs = dict.fromkeys((*choice.features, *choice.language_features), 0) | dict(choice.limits)
     return (
         *arrays.add("tuner_knob", (_knob(name, value) for name, value in choice.config.items())),
@@ -137,6 +182,9 @@ def _config(arrays: _Arrays, choice: TableChoice, adapters: Mapping[str, _Code |
         *(choice.source, choice.verified, choice.has_reference, choice.stale, choice.time_us or 0.0),
         *arrays.add("tuner_need", needs.items()),
         choice.rank,
+        dims_text(call.dims) or None,
+        None if choice.when == 1 else _expressions(arrays, call, choice.when),
+        None if choice.buffer_bytes is None else _expressions(arrays, call, choice.buffer_bytes),
     )
 
 

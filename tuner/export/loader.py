@@ -1,4 +1,4 @@
-"""The bundle's `tuner.js`: the loader, joined with the files that it shares with the engines."""
+"""The bundle's `tuner.js`: the loader, joined with the files that it imports."""
 
 import re
 from pathlib import Path
@@ -9,9 +9,15 @@ _EXPORT = re.compile(r"^export ", re.MULTILINE)
 
 
 def loader_text() -> str:
-    """The files share one scope, so their top-level names must differ, and the imported ones import none."""
+    """The files share one scope, so their top-level names must differ. Each comes after its imports."""
+    texts: dict[Path, str] = {}
 
-    def shared(line: re.Match[str]) -> str:
-        return _EXPORT.sub("", (_SOURCE.parent / line[1]).read_text("utf-8")) + "\n"
+    def add(importer: Path) -> str:
+        text = importer.read_text("utf-8")
+        for name in _IMPORT.findall(text):
+            if (path := (importer.parent / name).resolve()) not in texts:
+                texts[path] = _EXPORT.sub("", add(path))
+        return re.sub(r"\n{3,}", "\n\n", _IMPORT.sub("", text))
 
-    return _IMPORT.sub(shared, _SOURCE.read_text("utf-8"))
+    heading, _, own = add(_SOURCE).partition("\n\n")
+    return "\n".join([heading + "\n", *texts.values(), own])

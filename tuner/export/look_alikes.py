@@ -1,11 +1,14 @@
 """One Plan for several tuned devices that a page cannot tell apart."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from tuner.export.evidence import Evidence, vouched_choice
 from tuner.export.manifest import Adapter, Choice
+from tuner.export.pieces import offers_of, safest_winners
+from tuner.export.stock import Stock
 from tuner.model.adapter import AdapterClass, Profile, capabilities_of
 from tuner.model.case import Case
 from tuner.model.ids import content_id
@@ -29,11 +32,20 @@ class LookAlikes:
         )
 
     def choices(
-        self, query: Query, case: Case, winners: Sequence[Standing], failed: set[str], limits: Profile
-    ) -> Iterator[tuple[Choice, Plan]]:
+        self,
+        query: Query,
+        case: Case,
+        winners: Sequence[Standing],
+        failed: set[str],
+        limits: Profile,
+        stock: Stock,
+    ) -> Iterator[Choice]:
         """The safest Plan within `limits`, and then the safest portable one if that is another."""
         rows = [row for row in winners if row.class_id in self.class_ids]
         if len({row.class_id for row in rows}) < 2:
+            return
+        if case.range:
+            yield from self._of_range(query, case, rows, failed, stock)
             return
         evidence, snapshot = Evidence(query, case, rows, failed), query.snapshot()
         listing = snapshot.names_of[case.id][0]
@@ -49,24 +61,54 @@ class LookAlikes:
         may_exceed = limits == "adapter"
         for plan_id, count, worst in ranked:
             (plan,) = query.plans([plan_id]).values()
-            portable = not capabilities_of(plan.features, {}, "portable").lacks(plan.features, plan.limits)
+            portable = _is_portable(plan)
             if not (portable or may_exceed):
                 continue
             on = evidence.passed_on(plan_id)
-            choice = vouched_choice(
+            yield vouched_choice(
                 on,
                 [changed[row.class_id] for row in on],
                 adapter=self.key,
                 source="look_alikes",
                 basis=f"at most {worst:.2f}x the best on {count} of {len(evidence.rows)} look-alikes",
-                config=evidence.config(plan_id),
-                plan=plan_id,
+                **stock.plan(evidence.config(plan_id), plan),
                 limits="portable" if portable else "adapter",
             )
-            yield choice, plan
             if portable:
                 return
             may_exceed = False
+
+    def _of_range(
+        self, query: Query, case: Case, rows: Sequence[Standing], failed: set[str], stock: Stock
+    ) -> Iterator[Choice]:
+        """Likewise, of the devices' whole winners: a piece is checked only for the sizes that it won."""
+        snapshot, count = query.snapshot(), len({row.class_id for row in rows})
+        listing, may_exceed = snapshot.names_of[case.id][0], True
+        ranked = [
+            one for one in safest_winners(query, case, rows) if one.studies > 1 and one.worst < math.inf
+        ]
+        results = [(one, query.result(snapshot, listing, one.row)) for one in ranked]
+        for (row, studies, worst), result in sorted(results, key=lambda pair: pair[1].stale):
+            offers = offers_of(query, case, row)
+            portable = all(_is_portable(offer.template.body) for offer in offers)
+            if any(offer.template.id in failed for offer in offers) or not (portable or may_exceed):
+                continue
+            yield vouched_choice(
+                [row],
+                [result.changed],
+                adapter=self.key,
+                source="look_alikes",
+                basis=f"at most {worst:.2f}x the best on {studies} of {count} look-alikes",
+                limits="portable" if portable else "adapter",
+                **stock.pieces(case, offers),
+            )
+            if portable:
+                return
+            may_exceed = False
+
+
+def _is_portable(plan: Plan) -> bool:
+    return not capabilities_of(plan.features, {}, "portable").lacks(plan.features, plan.limits)
 
 
 def look_alikes(kinds: Iterable[AdapterClass]) -> list[LookAlikes]:

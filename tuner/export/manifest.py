@@ -2,13 +2,13 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Protocol
 
 from pydantic import BaseModel, ConfigDict, Field, computed_field
 from pydantic.json_schema import GenerateJsonSchema
 
 from tuner.model.adapter import EngineName, Profile
-from tuner.model.case import Config, Shape, Value
+from tuner.model.case import Config, Value
 from tuner.model.ids import canonical_json
 from tuner.model.plan import Access, Grid
 from tuner.model.results import Source
@@ -20,6 +20,19 @@ TIMINGS = (
     "`wgpu` is wgpu-native and `dawn` is Dawn under Node.js; the others are browsers. "
     "In another engine or on another device, the same WGSL may take another time."
 )
+
+
+if TYPE_CHECKING:
+    from tuner.model.expr import Expr as Expr
+else:
+    _ABOUT = (
+        "[operator, operand, operand, ...], of numbers, sizes' names and such lists. The operators are "
+        "+ - * / // % min max < ==, as in Python, from the left. A comparison is 0 or 1, and x / 0 is 0."
+    )
+    Expr = int | float | str | Annotated[list[Any], Field(description=_ABOUT)]
+
+Dims = Mapping[str, tuple[int, int]]
+Spellings = Mapping[str, Sequence[Any]]
 
 
 class Model(BaseModel):
@@ -89,7 +102,70 @@ class BrowserPlan(Model):
     passes: Sequence[Step]
 
 
+class TemplateBinding(Binding):
+    size_bytes: Expr | None  # type: ignore[assignment]
+    fields: Sequence[tuple[int, Literal["u32", "i32", "f32"], Expr]]
+    """What to write over `values`, little-endian: an offset in bytes, a type and a value. Integers wrap."""
+
+
+class TemplateStep(Model):
+    shader: str
+    """A key of the file that its op's `shaders` names."""
+    entry_point: str
+    bindings: Sequence[TemplateBinding]
+    grid: tuple[Expr, Expr, Expr]
+    constants: Mapping[str, float]
+
+
+class BrowserTemplate(Model):
+    """A Plan for a piece of a range. Evaluating its expressions at a call's sizes gives that call's Plan."""
+
+    inputs: Mapping[str, Expr]
+    outputs: Mapping[str, Expr]
+    scratch: Mapping[str, Expr]
+    features: Sequence[str]
+    language_features: Sequence[str]
+    limits: Mapping[str, int]
+    """Without `maxStorageBufferBindingSize` and `maxBufferSize`, which must hold a call's largest buffer."""
+    passes: Sequence[TemplateStep]
+
+
+class _Buffers(Protocol):
+    @property
+    def inputs(self) -> Mapping[str, Expr]: ...
+    @property
+    def outputs(self) -> Mapping[str, Expr]: ...
+    @property
+    def scratch(self) -> Mapping[str, Expr]: ...
+
+
+def largest_buffer(plan: _Buffers) -> Expr:
+    sizes = [*plan.inputs.values(), *plan.outputs.values(), *plan.scratch.values()]
+    return ["max", 0, *{canonical_json(size): size for size in sizes}.values()]
+
+
+class Piece(Model):
+    """A part of a range. Those of one choice do not overlap."""
+
+    when: Expr
+    """It applies at the sizes for which this is not 0."""
+    config: Config
+    template: str
+    """A key of `templates`."""
+    checked: int
+    """At how many sizes it passed the strict checks. 0 for a guess."""
+    max_buffer_bytes: int
+    """The largest buffer that it takes at any of its sizes."""
+
+
+class Timed(Model):
+    sizes: Mapping[str, int]
+    time_us: float
+
+
 class Measurement(Model):
+    """For a range, `time_us` and `interval_us` are those at its largest sizes."""
+
     time_us: float
     interval_us: tuple[float, float]
     """The 95% confidence interval of the median."""
@@ -104,10 +180,12 @@ class Measurement(Model):
     regression: str | None
     driver: str
     measured_at: str
+    timed: Sequence[Timed] = ()
+    """For a range, each size that was timed."""
 
 
 class Choice(Model):
-    """A Plan for a case, and the reason for it."""
+    """A Plan for a case, or the pieces of a range, and the reason for it."""
 
     adapter: str | None
     """A key of `adapters`. Null in a fallback."""
@@ -117,9 +195,10 @@ class Choice(Model):
     `look_alikes`: the Plan with the smallest worst slowdown on tuned devices that a page cannot tell apart.
     """
     basis: str | None = None
-    config: Config
-    plan: str
-    """A key of `plans`."""
+    config: Config | None = None
+    plan: str | None = None
+    """A key of `plans`. For a range it is null, like `config`."""
+    pieces: Sequence[Piece] = ()
     limits: Profile = "portable"
     verified: bool = False
     """True only for a measured winner that was held to its kernel's reference."""
@@ -144,25 +223,38 @@ class Choice(Model):
     def rank(self) -> int:
         """Of choices that suit a device equally, the lowest goes first.
 
-        Fresh ones lead; then it is look-alikes', measured or guessed; then those with a reference; then cold
-        ones.
+        Fresh ones lead; then it is look-alikes', measured or guessed; then those with a reference; then those
+        that were checked somewhere; then those for one size; then cold ones.
         """
         source = {"look_alikes": 0, "measured": 1}.get(self.source, 2)
-        return 12 * self.stale + 4 * source + 2 * (not self.has_reference) + (not self.cold)
+        doubts = 8 * (not self.has_reference) + 4 * (not self.checked_on) + 2 * bool(self.pieces)
+        return 48 * self.stale + 16 * source + doubts + (not self.cold)
 
 
 class TensorType(Model):
     dtype: str
-    shape: Shape
+    shape: Sequence[Expr]
+
+
+class Leading(Model):
+    """The first `count` sizes of these tensors matter only by their product. All have the same ones."""
+
+    tensors: Sequence[str]
+    count: int
+    others: Mapping[str, Spellings]
+    """By how many leading sizes a call may have: what then replaces entries of `attr_spellings`."""
 
 
 class CaseEntry(Model):
     name: str
+    dims: Dims = {}
+    """For a range, the least and the most of each name in its shapes. Each stands alone in an input's."""
     inputs: Mapping[str, TensorType]
     outputs: Mapping[str, TensorType]
     attrs: Mapping[str, Any]
-    attr_spellings: Mapping[str, Sequence[Any]]
+    attr_spellings: Spellings
     """For some attributes, all the values that make this same call. Null stands for leaving it out."""
+    leading: Leading | None = None
     choices: Sequence[Choice]
     fallback: Choice | None
     """Within the default compute limits, and with the fewest optional features."""
@@ -170,14 +262,28 @@ class CaseEntry(Model):
     @property
     def call_id(self) -> str:
         """Equal for the cases of an op that differ only in their data."""
-        return canonical_json(self.model_dump(include={"inputs", "outputs", "attrs"}))
+        return canonical_json(self.model_dump(include={"dims", "inputs", "outputs", "attrs"}))
 
     @property
     def offers(self) -> list[Choice]:
         return [*self.choices, *filter(None, [self.fallback])]
 
 
-Row = tuple[str, Mapping[str, Shape], Mapping[str, Any], str | None, str, Sequence[Value | None], str, bool]
+class Span(Model):
+    """The sizes that a row is for: those within `dims` at which `when` is not 0."""
+
+    dims: Dims
+    when: Expr
+
+
+_Columns = (
+    *(str, Mapping[str, Sequence[Expr]], Mapping[str, Any]),
+    *(str | None, str, Sequence[Value | None], str, bool),
+)
+if TYPE_CHECKING:
+    Row = tuple[Any, ...]
+else:
+    Row = tuple[*_Columns] | tuple[*_Columns, Span]
 
 
 class ConfigTable(Model):
@@ -186,30 +292,34 @@ class ConfigTable(Model):
     knobs: Sequence[str]
     rows: Sequence[Row]
     """The first output's dtype, input shapes, attributes, adapter (null: the fallback), source, a value for
-    each knob, the name of a case with all the call's tensors, and whether the config is verified.
+    each knob, the name of a case with all the call's tensors, and whether the config is verified. A range has
+    a row for each piece, with its sizes as one more column.
     """
 
 
 class OpEntry(Model):
     cases: Sequence[CaseEntry]
     configs: ConfigTable
+    shaders: str | None = Field(None, pattern=r"^shaders/[0-9a-f]{32}\.json$")
+    """The file with the shaders of its templates: by key, the lines of each."""
 
 
 class Manifest(Model):
     """A bundle of WebGPU compute kernels, as `tuner export` writes it."""
 
-    version: Literal[2]
+    version: Literal[3]
     """Of this format."""
     generator: str
     timings: str
     adapters: Mapping[str, Adapter]
     ops: Mapping[str, OpEntry]
     plans: Mapping[str, BrowserPlan]
+    templates: Mapping[str, BrowserTemplate]
 
 
 # Each item of these gets one line, so that a new winner is a small diff.
-_ITEM_A_LINE = {"adapters", "plans", "choices", "rows"}
-_ONE_LINE = {"inputs", "outputs", "attrs", "attr_spellings", "fallback", "knobs", "names"}
+_ITEM_A_LINE = {"adapters", "plans", "templates", "choices", "rows"}
+_ONE_LINE = {"dims", "leading", "inputs", "outputs", "attrs", "attr_spellings", "fallback", "knobs", "names"}
 
 
 def json_text(content: BaseModel) -> str:

@@ -32,11 +32,27 @@ export interface Bundle {
   deviceDescriptor(adapter: GPUAdapter): GPUDeviceDescriptor;
   /** The Plan that `prepare` tries first. Compiles nothing. Throws a TunerError if there is none. */
   select(device: GPUDevice, call: Call): Selection;
-  /** Compiles the best Plan that the device can run, and allocates its own buffers. */
-  prepare(device: GPUDevice, call: Call): Promise<Kernel>;
+  /** Compiles the best Plan that the device can run, or every piece of a range, and allocates its own buffers. */
+  prepare(device: GPUDevice, call: Call, options?: { scratch?: Scratch }): Promise<Kernel>;
+  /** Like `prepare`, of the Plans and ranges that are compiled already. Without `scratch`, such calls share the bundle's. */
+  prepared(device: GPUDevice, call: Call, options?: { scratch?: Scratch }): Kernel;
+  /** For calls to share. It starts empty, and grows to what the most demanding of them needs. */
+  scratch(device: GPUDevice): Scratch;
 }
 
-export type Tensors = Record<string, { dtype: string; shape: Iterable<number | bigint> } | undefined>;
+export interface Scratch {
+  /** Of the buffers that it holds. */
+  readonly byteLength: number;
+  /** Frees them. No Kernel that took it can run after that. */
+  destroy(): void;
+}
+
+/** A number, a size's name, or an operator and its operands. */
+export type Expr = number | string | Expr[];
+export type Sizes = Record<string, number>;
+
+/** To mean a whole range, write its shapes as its spec does: `["B", "T", 384]` or `["B*T", 384]`. */
+export type Tensors = Record<string, { dtype: string; shape: Iterable<Expr | bigint> } | undefined>;
 
 export interface Call {
   op: string;
@@ -44,12 +60,20 @@ export interface Call {
   /** All of them. Needed only where cases with these inputs and attributes differ in their outputs. */
   outputs?: Tensors;
   attrs?: Record<string, unknown>;
+  /** For shapes with names: the sizes of the Kernel. One that is left out is at its largest. */
+  sizes?: Sizes;
 }
 
 export interface Selection {
   readonly entry: CaseEntry;
   /** Its `source` and `measurement` are about `adapter`, which need not be this device. See also `verified`. */
-  readonly choice: Choice;
+  readonly choice: Choice & { config: Config };
+  /** In a range: the one for these sizes, whose `config` is also the choice's. */
+  readonly piece: Piece | null;
+  /** By name, where the call lies in its range. Empty for a plain case. */
+  readonly sizes: Readonly<Sizes>;
+  /** With the call's own leading sizes. */
+  readonly outputs: Readonly<Record<string, { dtype: string; shape: number[] }>>;
   readonly plan: Plan;
   readonly adapter: Adapter | null;
   /** What `adapter` has in common with this device. Unless this is `engine`, its engine may be another. */
@@ -66,12 +90,24 @@ export interface Kernel extends Selection {
   readonly byteLengths: Readonly<Record<string, number>>;
   /** The `GPUBufferUsage` flags that each of them must have: `STORAGE`, `UNIFORM` or both. */
   readonly usages: Readonly<Record<string, number>>;
-  /** Submits the Plan. Resolves once WebGPU has accepted it, which may be before it has run. */
+  /** The Kernel for other sizes of its range. It compiles nothing, and ignores names that the range lacks. */
+  at(sizes: Readonly<Record<string, number | bigint>>): Kernel;
+  /** Checks the buffers and makes the bind groups, once. */
+  bind(buffers: Buffers): Bound;
+  /** `bind(buffers).run()`. */
   run(buffers: Buffers): Promise<void>;
-  /** Records the Plan among the caller's own commands. */
+  /** `bind(buffers).encode(target)`. */
   encode(target: GPUCommandEncoder | GPUComputePassEncoder, buffers: Buffers): void;
-  /** Frees the Plan's own buffers. */
+  /** Frees the buffers that `prepare` allocated for it alone, which the Kernels from its `at` use too. */
   destroy(): void;
+}
+
+/** A Kernel with its buffers. It may be encoded any number of times, and needs no freeing. */
+export interface Bound {
+  /** Records the Plan among the caller's own commands. Given an encoder, it opens a pass for itself. */
+  encode(target: GPUCommandEncoder | GPUComputePassEncoder): void;
+  /** Submits the Plan. Resolves once WebGPU has accepted it, which may be before it has run. */
+  run(): Promise<void>;
 }
 
 export class TunerError extends Error {
@@ -87,6 +123,7 @@ export class TunerError extends Error {
     | "feature"
     | "limit"
     | "compile"
+    | "unprepared"
     | "buffer"
     | "device";
 }
@@ -94,6 +131,8 @@ export class TunerError extends Error {
 // The manifest. manifest.schema.json explains each field.
 
 export type Value = number | string | boolean;
+export type Config = Record<string, Value>;
+export type Dims = Record<string, [least: number, most: number]>;
 export type Source =
   | "measured"
   | "nearest_shape"
@@ -105,12 +144,13 @@ export type Source =
   | "unranked";
 
 export interface Manifest {
-  version: 2;
+  version: 3;
   generator: string;
   timings: string;
   adapters: Record<string, Adapter>;
-  ops: Record<string, { cases: CaseEntry[]; configs: ConfigTable }>;
+  ops: Record<string, { cases: CaseEntry[]; configs: ConfigTable; shaders: string | null }>;
   plans: Record<string, Plan>;
+  templates: Record<string, Template>;
 }
 
 export interface Adapter {
@@ -128,10 +168,13 @@ export interface Adapter {
 
 export interface CaseEntry {
   name: string;
-  inputs: Record<string, { dtype: string; shape: number[] }>;
-  outputs: Record<string, { dtype: string; shape: number[] }>;
+  /** Empty unless it is a range. */
+  dims: Dims;
+  inputs: Record<string, { dtype: string; shape: Expr[] }>;
+  outputs: Record<string, { dtype: string; shape: Expr[] }>;
   attrs: Record<string, unknown>;
   attr_spellings: Record<string, unknown[]>;
+  leading: { tensors: string[]; count: number; others: Record<string, Record<string, unknown[]>> } | null;
   choices: Choice[];
   fallback: Choice | null;
 }
@@ -140,8 +183,10 @@ export interface Choice {
   adapter: string | null;
   source: Source;
   basis: string | null;
-  config: Record<string, Value>;
-  plan: string;
+  /** Null for a range, like `plan`. */
+  config: Config | null;
+  plan: string | null;
+  pieces: Piece[];
   limits: "portable" | "adapter";
   /** True only for a measured winner that was held to its kernel's reference. */
   verified: boolean;
@@ -158,7 +203,17 @@ export interface Choice {
   rank: number;
 }
 
+export interface Piece {
+  when: Expr;
+  config: Config;
+  template: string;
+  /** At how many sizes it passed the strict checks. 0 for a guess. */
+  checked: number;
+  max_buffer_bytes: number;
+}
+
 export interface Measurement {
+  /** For a range, at its largest sizes. */
   time_us: number;
   interval_us: [number, number];
   max_abs_error: number;
@@ -169,35 +224,39 @@ export interface Measurement {
   regression: string | null;
   driver: string;
   measured_at: string;
+  timed: { sizes: Sizes; time_us: number }[];
 }
 
 export interface ConfigTable {
   knobs: string[];
   rows: [
     dtype: string,
-    shapes: Record<string, number[]>,
+    shapes: Record<string, Expr[]>,
     attrs: Record<string, unknown>,
     adapter: string | null,
     source: Source,
     values: (Value | null)[],
     caseName: string,
     verified: boolean,
+    piece?: { dims: Dims; when: Expr },
   ][];
 }
 
-export interface Binding {
+export interface Binding<Size = number> {
   group: number;
   index: number;
   buffer: string;
   access: "read" | "read_write" | "uniform";
   values: string | null;
-  size_bytes: number | null;
+  size_bytes: Size | null;
 }
 
-export interface Plan {
-  inputs: Record<string, number>;
-  outputs: Record<string, number>;
-  scratch: Record<string, number>;
+export type Template = Plan<Expr, Binding<Expr> & { fields: [offset: number, type: "u32" | "i32" | "f32", value: Expr][] }>;
+
+export interface Plan<Size = number, Slot = Binding> {
+  inputs: Record<string, Size>;
+  outputs: Record<string, Size>;
+  scratch: Record<string, Size>;
   /** WebGPU's, and for matrix units each product, such as `subgroup-matrix-f16-f32-16x16x16`. */
   features: string[];
   language_features: string[];
@@ -205,8 +264,8 @@ export interface Plan {
   passes: {
     shader: string;
     entry_point: string;
-    bindings: Binding[];
-    grid: [number, number, number];
+    bindings: Slot[];
+    grid: [Size, Size, Size];
     constants: Record<string, number>;
   }[];
 }

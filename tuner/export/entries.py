@@ -1,0 +1,178 @@
+"""A case's entry in a bundle: its winners, guesses for the adapters that lack one, and its fallback."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+from tuner.export import manifest
+from tuner.export.fallback import fallback
+from tuner.export.look_alikes import LookAlikes
+from tuner.export.manifest import CaseEntry, Choice, Measurement, TensorType
+from tuner.export.pieces import Offer, disjoint, guessed_offers, offers_of
+from tuner.export.stock import Stock
+from tuner.guess.adviser import Adviser, Target, is_doubted
+from tuner.guess.lookup import capabilities_for
+from tuner.guess.spellings import attr_spellings, leading_sizes
+from tuner.kernel.catalog import Catalog
+from tuner.kernel.loading import LoadedKernel
+from tuner.kernel.space import Space
+from tuner.model.adapter import AdapterClass, Profile
+from tuner.model.case import Case, Config
+from tuner.store.query import Query
+from tuner.store.records import domain_of
+from tuner.store.winners import Standing
+
+
+@dataclass
+class Wanted:
+    """A case of the bundle."""
+
+    case: Case
+    names: set[str] = field(default_factory=set)
+    winners: list[Standing] = field(default_factory=list)
+    loaded: LoadedKernel | None = None
+    """Its kernel, where that is at hand."""
+    in_spec: bool = False
+
+
+@dataclass(frozen=True)
+class Gatherer:
+    query: Query
+    catalog: Catalog
+    targets: dict[str, AdapterClass | Target]
+    groups: Sequence[LookAlikes]
+    limits: Profile
+    notify: Callable[[str], None]
+    stock: Stock
+    """It has the plain winners' Plans, and gains what the entries name."""
+
+    def entries(self, one: Wanted) -> list[CaseEntry]:
+        """One for each of the case's names, or none if nothing can run it."""
+        case, label = one.case, f"{one.case.op}/{min(one.names)}"
+        choices = [self._measured(case, row) for row in one.winners]
+        choices += self._guesses(one) if one.in_spec else ()
+        for group in self.groups:
+            choices = self._shared(one, group, choices, label)
+        found = fallback(self.query, case, one.winners, one.loaded, self.stock)
+        if not found and choices:
+            hint = "" if one.loaded else "; with --kernel, its kernel may supply one"
+            self.notify(f"{label} has no fallback: no Plan within the default limits is known{hint}")
+        elif not found:
+            self.notify(f"{label} is left out: each config has failed, or is not legal within the limits")
+            return []
+        choices = [choice.model_copy(update={"cold": bool(case.weights)}) for choice in choices]
+        types = {
+            name: TensorType(
+                dtype=tensor.dtype, shape=case.range.shapes[name] if case.range else tensor.shape
+            )
+            for name, tensor in case.tensors.items()
+        }
+        spellings, leading = self._spellings(case) if one.loaded else ({}, None)
+        return [
+            CaseEntry(
+                name=name,
+                dims=dict(sorted(case.range.dims.items())) if case.range else {},
+                inputs={key: types[key] for key in case.inputs},
+                outputs={key: types[key] for key in sorted(case.outputs)},
+                attrs=dict(sorted(case.attrs.items())),
+                attr_spellings=spellings,
+                leading=leading,
+                choices=choices,
+                fallback=found,
+            )
+            for name in sorted(one.names)
+        ]
+
+    def _spellings(self, case: Case) -> tuple[manifest.Spellings, manifest.Leading | None]:
+        spellings = attr_spellings(self.catalog, case)
+        if (leading := leading_sizes(self.catalog, case, spellings)) is None:
+            return spellings, None
+        others = {str(count): attrs for count, attrs in leading.others.items()}
+        return spellings, manifest.Leading(
+            tensors=sorted(leading.tensors), count=leading.count, others=others
+        )
+
+    def _measured(self, case: Case, standing: Standing) -> Choice:
+        snapshot = self.query.snapshot()
+        result = self.query.result(snapshot, snapshot.names_of[case.id][0], standing)
+        row = result.to_json()
+        fields = {name: row[name] for name in ("source", "limits", "verified", "stale", "changed", "domain")}
+        if case.range:
+            fields |= self.stock.pieces(case, offers_of(self.query, case, standing))
+        else:
+            fields |= {"config": row["config"], "plan": row["plan_id"]}
+        measured = {name: row[name] for name in Measurement.model_fields if name != "timed"}
+        timed = [manifest.Timed(sizes=one["sizes"], time_us=one["time_us"]) for one in result.timed]
+        return Choice(
+            **fields,
+            adapter=result.class_id,
+            has_reference=result.verified,
+            checked_on=[row["class_id"]] if result.verified and "checks" not in result.changed else [],
+            measurement=Measurement(**measured, timed=timed),
+        )
+
+    def _shared(self, one: Wanted, group: LookAlikes, choices: list[Choice], label: str) -> list[Choice]:
+        """Adds the group's choices, and drops the Plans that a page could run where they have failed."""
+        failed = group.failed_plans(self.query, one.case)
+
+        def has_failed(choice: Choice) -> bool:
+            return choice.plan in failed or any(piece.template in failed for piece in choice.pieces)
+
+        kept = [c for c in choices if c.adapter not in group.class_ids or not has_failed(c)]
+        if dropped := len(choices) - len(kept):
+            self.notify(f"{label}: {dropped} Plan(s) are left out, which failed on a device that looks alike")
+        return [*kept, *group.choices(self.query, one.case, one.winners, failed, self.limits, self.stock)]
+
+    def _guesses(self, one: Wanted) -> Iterator[Choice]:
+        """`best`'s answer on each adapter that has no winner for the case.
+
+        A portable one follows a guess that needs matrix units, since few visitors have those.
+        """
+        for key, target in self.targets.items():
+            if any(winner.class_id == key for winner in one.winners):
+                continue
+            found = self._guess(one, key, target, self.limits)
+            if found and self.stock.uses_matrices(found):
+                yield found
+                found = self._guess(one, key, target, "portable")
+            if found:
+                yield found
+
+    def _guess(self, one: Wanted, key: str, target: AdapterClass | Target, limits: Profile) -> Choice | None:
+        assert one.loaded is not None
+        space = Space(one.loaded, one.case, capabilities_for(self.query, target, limits))
+        if (guess := Adviser(self.query).guess(space, target, limits)) is None:
+            return None
+        if one.case.range is None:
+            fields = self.stock.plan(guess.config, guess.plan)
+        elif offers := self._guessed_offers(one, space, guess.config):
+            fields = self.stock.pieces(one.case, offers)
+        else:
+            return None
+        return Choice(
+            adapter=key,
+            # A winner of the same call was not verified on this case's data.
+            source="nearest_shape" if guess.standing else guess.source,
+            basis=guess.basis,
+            **fields,
+            limits=limits,
+            has_reference=one.loaded.kernel.has_reference,
+            domain=domain_of(one.loaded.kernel.domain),
+        )
+
+    def _guessed_offers(self, one: Wanted, space: Space, config: Config) -> list[Offer]:
+        """`config` is the guess for the largest sizes. If it is a winner's, the other pieces come too."""
+        failed, doubted = (
+            self.query.failed_plans(one.case),
+            self.query.failed_configs(one.case.op),
+        )
+        row = next((row for row in one.winners if row.winner.config == config), None)
+        known = offers_of(self.query, one.case, row) if row else []
+        offers = [
+            Offer(offer.when, offer.config, offer.template)
+            for offer in known
+            if offer.template.id in {made.id for made in space.templates(offer.config)}
+            and offer.template.id not in failed
+        ]
+        if not known or len(offers) < len(known):
+            offers += guessed_offers(space, [config], failed)
+        return disjoint(one.case, (offer for offer in offers if not is_doubted(offer.config, doubted, space)))

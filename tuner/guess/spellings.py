@@ -1,0 +1,234 @@
+"""Other ways to write a case's call: a default left out, an axis from the end, other leading sizes.
+
+Nothing here knows an op. A spelling counts if the kernel makes the very same Plan of it.
+"""
+
+import itertools
+import json
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+from tuner.errors import TunerError
+from tuner.kernel.catalog import Catalog
+from tuner.kernel.loading import blamed
+from tuner.model.case import Case, Shape
+from tuner.model.expr import Expr
+from tuner.model.ids import canonical_json
+
+Attrs = Mapping[str, Any]
+Spellings = dict[str, list[Any]]
+"""By attribute, its values. None stands for leaving it out."""
+
+MAX_COMBINATIONS = 64
+MAX_LEADING_SIZES = 3
+_NONSENSE = 7919
+
+
+@dataclass(frozen=True)
+class Leading:
+    """The first `count` sizes of these tensors matter only by their product."""
+
+    tensors: tuple[str, ...]
+    count: int
+    others: Mapping[int, Spellings]
+    """By how many leading sizes a call may have: the attributes that it must then write otherwise."""
+
+
+def sample_for(catalog: Catalog, case: Case, call: Case) -> Case | None:
+    """The case, or the sample of its range, that is this plain call or makes the very same Plan."""
+    dtypes = [{name: tensor.dtype for name, tensor in one.tensors.items()} for one in (case, call)]
+    if case.op != call.op or dtypes[0] != dtypes[1]:
+        return None
+    samples = list(_samples_like(case, call))
+    if exact := next((one for one in samples if one.plain.signature == call.signature), None):
+        return exact
+    if not samples or case.op not in catalog.ops or (wanted := _plan_id(catalog, call)) is None:
+        return None
+    return next((one for one in samples if _plan_id(catalog, one) == wanted), None)
+
+
+def attr_spellings(catalog: Catalog, case: Case) -> Spellings:
+    """The values of each attribute that has several. All combinations hold."""
+    kernel = catalog.ops[case.op].kernel
+    names = sorted({*case.attrs, *kernel.defaults}) if kernel.attributes is None else kernel.attributes
+    if not names or (own := _plan_id(catalog, case)) is None:
+        return {}
+    found = {name: [case.attrs.get(name)] for name in names}
+    # An attribute that only the reference reads leaves the Plan alone, whatever it means.
+    heeded = [name for name in names if _plan_id(catalog, case, {name: _NONSENSE}) != own]
+    for name in heeded:
+        for value in _candidates(case, name, kernel.defaults.get(name)):
+            wider = found | {name: [*found[name], value]}
+            if value in found[name] or math.prod(map(len, wider.values())) > MAX_COMBINATIONS:
+                continue
+            added = itertools.product(*(found | {name: [value]}).values())
+            if all(_plan_id(catalog, case, dict(zip(names, one, strict=True))) == own for one in added):
+                found = wider
+    return {name: values for name, values in found.items() if len(values) > 1}
+
+
+def leading_sizes(catalog: Catalog, case: Case, spellings: Spellings) -> Leading | None:
+    """The longest run of them that does not matter. `spellings` are the case's `attr_spellings`.
+
+    A range is tried at its ends and within. The product is tried in each place, and spread over them.
+    """
+    probes = [(one, _plan_id(catalog, one)) for one in _probes(case)]
+    if any(plan_id is None for _, plan_id in probes):
+        return None
+    written = {name: [value] for name, value in case.attrs.items()} | spellings
+    for tensors, count in _groups(case):
+        others = {}
+        for theirs in range(max(count, MAX_LEADING_SIZES) + 1):
+            calls = [
+                (_led(one, tensors, count, lead), plan_id)
+                for one, plan_id in probes
+                for lead in _leads(math.prod(one.tensors[tensors[0]].shape[:count]), theirs)
+            ]
+
+            def holds(attrs: Attrs, calls: Sequence[tuple[Case, str | None]] = calls) -> bool:
+                return all(_plan_id(catalog, call, attrs) == plan_id for call, plan_id in calls)
+
+            if calls and (found := _moved(written, theirs - count, holds)) is not None:
+                others[theirs] = found
+        # Its own number of them proves little, since that may be just the case as it is written.
+        if others.keys() - {count}:
+            return Leading(tensors, count, others)
+    return None
+
+
+def _plan_id(catalog: Catalog, case: Case, changes: Attrs | None = None) -> str | None:
+    """Of the default config, for the call on its own. None if the kernel refuses it."""
+    loaded = catalog.ops[case.op]
+    attrs = {name: value for name, value in {**case.attrs, **(changes or {})}.items() if value is not None}
+    try:
+        call = catalog.checked(replace(case.plain, attrs=attrs))
+        with blamed(loaded.folder):
+            return loaded.kernel.plan(call, loaded.kernel.default(call)).id
+    except (TunerError, ValueError):
+        return None
+
+
+def _candidates(case: Case, name: str, default: object) -> Iterator[object]:
+    yield None
+    rank, value = len(next(iter(case.tensors.values())).shape), case.attrs.get(name)
+    axes = list(range(rank))
+    if value is None or value == []:
+        yield from ([], axes, axes[::-1], 0, 1, -1, rank - 1)
+        # A default that JSON lacks, such as infinity, can only be left out.
+        with suppress(TypeError, ValueError):
+            yield json.loads(canonical_json(default))
+    elif rank and isinstance(value, int):
+        yield from (value % rank, value % rank - rank)
+    elif rank and isinstance(value, list) and all(isinstance(item, int) for item in value):
+        axes = sorted(item % rank for item in value)
+        yield from (axes, [axis - rank for axis in axes], [])
+
+
+def _moved(written: Spellings, shift: int, holds: Callable[[Attrs], bool]) -> Spellings | None:
+    """The attributes whose values differ in a call with `shift` more sizes, or None if none will do."""
+
+    def shifted(value: Any) -> Any:
+        if isinstance(value, list):
+            return list(map(shifted, value))
+        return value + shift if type(value) is int and value >= 0 else value
+
+    def from_end(values: Sequence[Any]) -> Any:
+        """Such an axis stays what it is."""
+        return next((one for one in values if one not in (None, []) and shifted(one) == one), values[0])
+
+    start = {name: from_end(values) for name, values in written.items()}
+    if not holds(start):
+        return None
+    found = {}
+    for name, values in written.items():
+        # Only an axis is known to move, and one is told by its other spelling.
+        moved = [shifted(one) for one in values if values[1:] and shifted(one) not in values]
+        kept = [one for one in (*values, *moved) if one == start[name] or holds({**start, name: one})]
+        if kept != values:
+            found[name] = kept
+    return found
+
+
+def _shapes(case: Case) -> Mapping[str, Sequence[Expr]]:
+    return case.range.shapes if case.range else {name: one.shape for name, one in case.tensors.items()}
+
+
+def _groups(case: Case) -> Iterator[tuple[tuple[str, ...], int]]:
+    """Tensors that start with the same sizes, an input first, and how many those are: the most first."""
+    shapes = _shapes(case)
+    for count in reversed(range(max(map(len, shapes.values())))):
+        lead = shapes[case.output_name][:count]
+        alike = [name for name in case.tensors if len(lead) == count and shapes[name][:count] == lead]
+        if set(alike) >= case.outputs.keys():
+            inputs = [name for name in alike if name in case.inputs]
+            # A square weight may start like the rows, and a bias has no leading sizes at all.
+            full = [name for name in inputs if len(shapes[name]) == len(shapes[inputs[0]])]
+            moving = [name for name in full if not case.inputs[name].weights]
+            for chosen in dict.fromkeys(map(tuple, (full, inputs, moving, inputs[:1]))):
+                names = tuple(dict.fromkeys([*chosen, *case.outputs]))
+                if chosen and any(shapes[name][count:] for name in names):
+                    yield names, count
+
+
+def _led(case: Case, tensors: Sequence[str], count: int, lead: Shape) -> Case:
+    """The plain call with `lead` for the first `count` sizes of these tensors."""
+    inputs, outputs = (
+        {k: replace(one, shape=lead + one.shape[count:]) if k in tensors else one for k, one in side.items()}
+        for side in (case.inputs, case.outputs)
+    )
+    return Case(case.op, inputs, outputs, case.attrs)
+
+
+def _probes(case: Case) -> list[Case]:
+    if case.range is None:
+        return [case]
+    dims = case.range.dims.items()
+    within = {name: min(high, low + 2 + 2 * place) for place, (name, (low, high)) in enumerate(dims)}
+    # Leading sizes of 1 hide the most, so they come last.
+    return [case.at(sizes) for sizes in (within, case.range.largest, case.range.smallest)]
+
+
+def _leads(total: int, count: int) -> list[Shape]:
+    """Some ways to write a product as that many sizes."""
+    if count == 0:
+        return [()] * (total == 1)
+    spread, rest = [], total
+    for left in range(count, 1, -1):
+        spread.append(next(size for size in range(round(rest ** (1 / left)), 0, -1) if rest % size == 0))
+        rest //= spread[-1]
+    alone = [tuple(total if axis == place else 1 for axis in range(count)) for place in range(count)]
+    return list(dict.fromkeys([(*spread, rest), *alone]))
+
+
+def _splits(total: int, sizes: Sequence[Expr], most: Sequence[int]) -> Iterator[Shape]:
+    """Each way to give `total` to `sizes`, with a number staying what it is and none beyond `most`."""
+    if not sizes:
+        yield from [()] * (total == 1)
+        return
+    least = sizes[0] if isinstance(sizes[0], int) else -(-total // math.prod(most[1:]))
+    for size in range(least, min(most[0], total) + 1):
+        if total % size == 0:
+            yield from ((size, *rest) for rest in _splits(total // size, sizes[1:], most[1:]))
+
+
+def _samples_like(case: Case, call: Case) -> Iterator[Case]:
+    """Those with the call's shapes, and then those that differ from it only in their leading sizes."""
+
+    def solved(other: Case) -> list[Case]:
+        shapes = {name: tensor.shape for name, tensor in other.tensors.items()}
+        if case.range is None:
+            return [case] * (shapes == _shapes(case))
+        return [] if (sizes := case.range.solve(shapes)) is None else [case.at(sizes)]
+
+    yield from solved(call)
+    largest = case.at(case.range.largest) if case.range else case
+    for tensors, count in () if call.is_empty or case.is_empty else _groups(case):
+        own, given = largest.tensors[tensors[0]].shape, call.tensors[tensors[0]].shape
+        theirs = len(given) - len(own) + count
+        if theirs >= 0 and all(call.tensors[name].shape[:theirs] == given[:theirs] for name in tensors):
+            splits = _splits(math.prod(given[:theirs]), _shapes(case)[tensors[0]][:count], own[:count])
+            samples = (one for split in splits for one in solved(_led(call, tensors, theirs, split)))
+            yield from itertools.islice(samples, 1)
