@@ -41,6 +41,10 @@ class SearchState:
             self.cap(len(list(islice(filter(space.plan, self.configs), wanted))))
         self.reopen()
 
+    @property
+    def reset_id(self) -> str:
+        return self._stored.reset_id
+
     def cap(self, count: int) -> None:
         self.target, self.full_target = min(self.target, count), min(self.full_target, count)
 

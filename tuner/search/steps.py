@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from tuner.kernel.pieces import parts_of
 from tuner.model.case import Config
 from tuner.model.results import EventKind
 from tuner.search.offer import Offer
@@ -44,6 +45,15 @@ def next_step(stored: Stored, offer: Offer, state: SearchState, request: Request
     incumbent, held = _incumbent(previous, offer), _standing(stored, offer)
     standing = held and _as_of_today(held, offer)
     finished = held is not None and held.settled and not state.remaining and _decided(stored, state)
+    if (
+        held
+        and held.pieces
+        and not held.complete
+        and state.target == state.full_target
+        and not offer.narrowed
+    ):
+        # The state tells only of a range's largest sizes.
+        finished = False
     action: Action
     if request == "fresh" and stored.tried and not _resumes(stored, state):
         action = "reset"
@@ -79,8 +89,11 @@ def _standing(stored: Stored, offer: Offer) -> Winner | None:
     winner = stored.standing_here.winner if stored.standing_here else None
     if winner is None or _withdrawn(winner, offer) or winner.check_id not in stored.check_ids:
         return None
-    plan = offer.space.plan(winner.config)
-    same = plan and (plan.id, offer.protocol) == (winner.plan_id, winner.protocol)
+    if winner.pieces:
+        same = parts_of(offer.space, winner.pieces) is not None
+    else:
+        same = (plan := offer.space.plan(winner.config)) is not None and plan.id == winner.plan_id
+    same = same and offer.protocol == winner.protocol
     return winner if same and winner.plan_id not in stored.refuted else None
 
 

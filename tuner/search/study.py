@@ -16,6 +16,7 @@ from tuner.search.contest import Contest
 from tuner.search.journal import Journal
 from tuner.search.offer import offer_for
 from tuner.search.options import Options
+from tuner.search.range_contest import RangeContest
 from tuner.search.rig import Rig
 from tuner.search.sampler_choice import is_ours
 from tuner.search.session import Session
@@ -100,10 +101,9 @@ class Study:
 
     def remeasure(self, step: Step, *, new_buffers: bool = False) -> Winner | Verdict:
         """Verifies and times the step's incumbent. A verdict says why it failed."""
-        bench = self._rig.bench(step.incumbent)
         if new_buffers:
-            bench.reload()
-        return Contest(bench, self._floor, self._offer, self._state, step).remeasure()
+            self._rig.bench(step.incumbent).reload()
+        return self._contest(step).remeasure()
 
     def announce(self, kind: EventKind, winner: Winner) -> None:
         """Of a winner that has just been measured."""
@@ -135,6 +135,14 @@ class Study:
             self._rig.displaced()
             self._load()
 
+    def _contest(self, step: Step) -> Contest:
+        given = self._rig.bench(step.incumbent), self._floor, self._offer, self._state, step
+        if self.entry.case.range is None:
+            return Contest(*given)
+        return RangeContest(
+            *given, session=self._session, oracle=self._rig.prepare([]), options=self._options
+        )
+
     def _search(self, step: Step, began: float, budget_s: float) -> Winner:
         """Announces the winner that it finds."""
         observer, state = self._session.observer, self._state
@@ -147,7 +155,7 @@ class Study:
             self._notice(f"all {state.target} configs are measured, so the sampler has no say; see --trials")
         observer.begin(self.entry, len(state.done), state.target)
         try:
-            contest = Contest(self._rig.bench(step.incumbent), self._floor, self._offer, state, step)
+            contest = self._contest(step)
             winner = contest.run(self._starts(step), self._options.sampler, began, budget_s, stored)
             if failures := contest.failures():
                 self._notice(f"{failures}; `tuner trials` has the causes")

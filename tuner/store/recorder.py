@@ -137,7 +137,9 @@ class Recorder:
         self._check_ids: set[str] = set()
         self._read_before: Reads = {}
 
-    def load(self, limits: Profile) -> Stored:
+    def load(self, limits: Profile, since: str = "") -> Stored:
+        """`since` is the id of a reset that outdates its trials too, as a range's does for each sample."""
+
         def read(connection: Connection) -> Stored:
             if isinstance(self._check, str):
                 self._check_ids = {self._check}
@@ -149,7 +151,7 @@ class Recorder:
                     fingerprint.loaded_check_id,
                     *(one.check_id for one in (fingerprint, *earlier)),
                 }
-            return read_stored(connection, self._case, self._run, limits, set(self._check_ids))
+            return read_stored(connection, self._case, self._run, limits, set(self._check_ids), since)
 
         return self._database.read(read)
 

@@ -55,7 +55,7 @@ def inherited(connection: Connection, found: Finding, case: Case, here: Software
 
 
 def read_stored(
-    connection: Connection, case: Case, run: Run, limits: Profile, check_ids: Collection[str]
+    connection: Connection, case: Case, run: Run, limits: Profile, check_ids: Collection[str], since: str = ""
 ) -> Stored:
     adapter = run.adapter
     study, here = study_id(case.id, adapter.kind.id), adapter.environment_id
@@ -81,7 +81,7 @@ def read_stored(
         check_ids,
         evidence,
         refuted,
-        max((e.id for e in events if e.kind == "reset" and e.environment_id == here), default=""),
+        max((e.id for e in events if e.kind == "reset" and e.environment_id == here), default=since),
     )
 
     def rows(table: Table, *conditions: Any) -> Any:

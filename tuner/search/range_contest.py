@@ -1,0 +1,151 @@
+"""Measures a range's configs: the survey, the pieces, their checks, and the winner with its evidence."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from tuner.kernel.pieces import Part, parts_of
+from tuner.kernel.space import config_key
+from tuner.measure.bench import Bench, Candidate
+from tuner.measure.floor import Floor
+from tuner.measure.verify.oracle import Oracle
+from tuner.model.case import Config
+from tuner.model.expr import any_of, evaluate
+from tuner.model.ranges import Timed
+from tuner.search import finals
+from tuner.search.contest import SEARCH_SHARE, Contest
+from tuner.search.offer import Offer
+from tuner.search.options import Options
+from tuner.search.partition import Partition
+from tuner.search.range_checks import Checked, RangeChecks
+from tuner.search.sampler_choice import SamplerChoice
+from tuner.search.session import Session
+from tuner.search.state import SearchState
+from tuner.search.steps import Step
+from tuner.search.survey import Searching, Survey
+from tuner.store.records import Verdict, Winner
+
+# The sizes at which the space is searched.
+SEARCHES = 8
+# So many more are timed for each piece that the times so far call for.
+SIZES_A_PIECE = 6
+# Standing pieces stay unless new ones are faster by this factor, over the range.
+CLEARLY_FASTER = 1.015
+
+
+class RangeContest(Contest):
+    """`bench`, `state` and `oracle` are those of the range's largest sizes."""
+
+    def __init__(
+        self,
+        bench: Bench,
+        floor: Floor,
+        offer: Offer,
+        state: SearchState,
+        step: Step,
+        *,
+        session: Session,
+        oracle: Oracle,
+        options: Options,
+    ) -> None:
+        super().__init__(bench, floor, offer, state, step)
+        self._space, self._session, self._options = offer.space, session, options
+        self._checks = RangeChecks(session, offer.space, oracle)
+        self._survey = Survey(session, bench, state, self._checks.oracle)
+
+    def run(
+        self,
+        starts: Sequence[Config],
+        sampler: SamplerChoice,
+        began: float,
+        budget_s: float,
+        report: Callable[[int], None],
+    ) -> Winner:
+        survey, standing = self._survey, self._standing()
+        how = Searching(self._options.limits, self._options.trials, sampler, report)
+        count, deadline = len(survey.atlas.sizes), began + SEARCH_SHARE * budget_s
+        survey.enter(part.config for part in standing)
+        whole = survey.search(
+            range(min(count, SEARCHES)), starts, how, began + SEARCH_SHARE * budget_s * 2 / 3
+        )
+        while True:
+            parts = self._parts(standing)
+            wanted = range(min(count, SEARCHES + SIZES_A_PIECE * len(parts)))
+            if (more := [number for number in wanted if number not in survey.default_us]) and whole:
+                whole = survey.time(more, deadline)
+                continue
+            self._checks.expect(parts)
+            if not survey.complete(parts):
+                continue
+            if (winner := self._verified(parts)) is not None:
+                return replace(winner, complete=winner.complete and whole)
+
+    def failures(self) -> str:
+        count = len(self._survey.failures)
+        return f"{count} {'config' if count == 1 else 'configs'} failed at some size" if count else ""
+
+    def _standing(self) -> list[Part]:
+        """The pieces to beat, if today's kernel still makes them."""
+        before = self._step.previous.winner if self._step.previous and self._step.incumbent else None
+        return (parts_of(self._space, before.pieces) or []) if before else []
+
+    def _parts(self, standing: Sequence[Part]) -> list[Part]:
+        survey, points = self._survey, self._space.points
+        while (holes := ~points.where(any_of(*(one.when for one in survey.options)))).any():
+            survey.fill(points.last(holes))
+        partition = Partition(points, survey.atlas, survey.options, survey.times_us)
+        parts = partition.best()
+        sound = standing and not any(config_key(part.config) in survey.failures for part in standing)
+        kept = sound and partition.slowdown(standing) <= CLEARLY_FASTER * partition.slowdown(parts)
+        return list(standing) if kept else parts
+
+    def _verified(self, parts: Sequence[Part]) -> Winner | None:
+        """None if a part has failed."""
+        survey = self._survey
+        self._bench.meanwhile()
+        outcomes = self._checks.check(parts)
+        survey.displaced()
+        checked = [one for one in outcomes if isinstance(one, Checked)]
+        for part, outcome in zip(parts, outcomes, strict=True):
+            if isinstance(outcome, Verdict):
+                survey.failures[config_key(part.config)] = part.config, outcome
+        return self._reported(parts, checked) if len(checked) == len(parts) else None
+
+    def _reported(self, parts: Sequence[Part], checked: Sequence[Checked]) -> Winner | None:
+        """With fresh times at the largest sizes, beside the floor and the default."""
+        survey, sizes = self._survey, self._survey.atlas.sizes
+        applies = {
+            number: next(index for index, part in enumerate(parts) if evaluate(part.when, sizes[number]))
+            for number in survey.default_us
+        }
+        last, bench = parts[applies[0]], survey.largest()
+        verdict = Verdict("ok", "confirmed", max(one.max_abs_error for one in checked))
+        candidate = Candidate(
+            last.template.bind(sizes[0]), [last.config], verdict, survey.times_us[last.template.id][0]
+        )
+        default = self._default()
+        default = candidate if default and default.plan.id == candidate.plan.id else default
+        if (report := finals.report(bench, candidate, self._floor.fastest_copy(bench), default)) is None:
+            bench.recorder.commit()
+            survey.note_failures([candidate])
+            return None
+        timed = [
+            Timed(
+                sizes=sizes[number],
+                piece=index,
+                time_us=survey.times_us[parts[index].template.id][number]
+                if number
+                else report.timing.time_us,
+                default_us=survey.default_us[number] if number else report.default_us,
+            )
+            for number, index in applies.items()
+        ]
+        for part in parts:
+            bench.recorder.keep(part.template)
+        winner = self._winner(candidate, report, [])
+        return replace(
+            winner,
+            settled=winner.settled and survey.settled,
+            dims={name: list(ends) for name, ends in self._space.points.dims.items()},
+            pieces=[part.piece(one.sizes) for part, one in zip(parts, checked, strict=True)],
+            timed=sorted(timed, key=lambda one: sorted(one["sizes"].items())),
+        )
