@@ -67,37 +67,43 @@ def _rotated(problem: Problem, inputs: Arrays, x: Array, pasts: Array) -> Array:
 
 @dataclass(frozen=True)
 class Block:
-    """Some queries of one batch and one group of heads, as [heads, positions, ...]."""
+    """Some queries of one batch, as [heads of the keys, heads of a group, positions, ...]."""
 
     query: Array
     key: Array
+    """It has an axis of one for the heads of a group; likewise `value`."""
     value: Array
     weights: Array
     """Each row's largest is 1."""
     peaks: Array
 
     def average(self, values: Array) -> Array:
-        flat = self.weights.reshape(-1, self.weights.shape[-1])
-        means = flat @ values / flat.sum(axis=-1, keepdims=True)
-        return np.asarray(means.reshape(*self.weights.shape[:2], -1))
+        return np.asarray(_products(self.weights, values) / self.weights.sum(axis=-1, keepdims=True))
 
 
-def _block(operands: Operands, batch: int, head: int, queries: slice, precision: str) -> Block:
+def _products(rows: Array, shared: Array) -> Array:
+    """One product for each group of heads, which is faster than one for each head."""
+    flat = rows.reshape(len(rows), 1, -1, rows.shape[-1])
+    return np.asarray(flat @ shared).reshape(*rows.shape[:3], -1)
+
+
+def _block(operands: Operands, batch: int, heads: slice, queries: slice, precision: str) -> Block:
     problem, inputs = operands.problem, operands.inputs
     positions = operands.pasts[batch] + np.arange(problem.queries)[queries, None]
     start, end = problem.key_range(positions.min(), positions.max(), operands.lengths[batch])
-    query = operands.query[batch, head * problem.group : (head + 1) * problem.group, queries]
+    grouped = (problem.kv_heads, problem.group)
+    query = operands.query[batch].reshape(*grouped, problem.queries, -1)[heads, :, queries]
     query = (query * problem.scale).astype(precision)
     key, value = (
-        x[batch, head, start:end].astype(precision, copy=False) for x in (operands.key, operands.value)
+        x[batch, heads, None, start:end].astype(precision, copy=False) for x in (operands.key, operands.value)
     )
-    scores = (query.reshape(-1, query.shape[-1]) @ key.T).reshape(*query.shape[:2], -1)
+    scores = _products(query, key.swapaxes(-1, -2))
     keys = np.arange(start, end)
     if problem.softcap:
         scores = problem.softcap * np.tanh(scores / problem.softcap)
     if problem.bias_shape:
-        bias = inputs["attention_bias"]
-        scores += bias[batch % bias.shape[0], head % bias.shape[1], queries, start:end]
+        bias = inputs["attention_bias"][batch % problem.bias_shape[0]]
+        scores += bias[heads if len(bias) > 1 else slice(None), None, queries, start:end]
     if problem.mask:
         mask = inputs["key_padding_mask"][batch]
         mask = mask[queries] if problem.mask == "pairs" else mask
@@ -121,14 +127,18 @@ def _by_blocks(operands: Operands, precision: str, result: Callable[[Block], Arr
     shape = (problem.batch, problem.queries, problem.kv_heads, problem.group, problem.value.size)
     output = np.empty(shape, precision)
     step = max(1, BLOCK_SCORES // (problem.capacity * problem.group))
+    # Short sequences take several heads at once, since each block costs as much as thousands of scores.
+    together = max(1, step // problem.queries)
 
     def fill(place: tuple[int, ...]) -> None:
-        batch, head, number = place
+        batch, team, number = place
+        heads = slice(team * together, (team + 1) * together)
         queries = slice(number * step, (number + 1) * step)
-        block = _block(operands, batch, head, queries, precision)
-        output[batch, queries, head] = result(block).swapaxes(0, 1)
+        block = _block(operands, batch, heads, queries, precision)
+        output[batch, queries, heads] = np.moveaxis(result(block), 2, 0)
 
-    in_threads(fill, np.ndindex(problem.batch, problem.kv_heads, ceil_div(problem.queries, step)))
+    counts = problem.batch, ceil_div(problem.kv_heads, together), ceil_div(problem.queries, step)
+    in_threads(fill, np.ndindex(counts))
     return output.reshape(problem.batch, problem.queries, -1)
 
 
@@ -144,15 +154,14 @@ def output_bound(operands: Operands, dtype: str) -> Array:
     product_error = (problem.query.size**0.5 / 2 + 2) * F32_ULP + rounded * F16_ULP / 2
 
     def bound(block: Block) -> Array:
-        products = (
-            np.linalg.norm(block.query, axis=-1, keepdims=True) * np.linalg.norm(block.key, axis=-1).max()
-        )
+        queries, keys = (np.linalg.norm(x, axis=-1, keepdims=True) for x in (block.query, block.key))
+        products = queries * keys.max(axis=-2, keepdims=True)
         scores = products * product_error + (2 * np.abs(block.peaks) + 4 * problem.softcap) * F32_ULP
-        share = scores + (len(block.key) / 8 + 16) * F32_ULP + half * F16_ULP
+        share = scores + (keys.shape[-2] / 8 + 16) * F32_ULP + half * F16_ULP
         magnitudes = np.abs(block.value)
         # Where a weight is too small for the format, its term is lost.
-        lost = magnitudes.sum(axis=0) * (2.0**-30 if half else 2.0**-100)
-        bounds = np.fmin(share * block.average(magnitudes) + lost, 2 * magnitudes.max(axis=0))
+        lost = magnitudes.sum(axis=-2, keepdims=True) * (2.0**-30 if half else 2.0**-100)
+        bounds = np.fmin(share * block.average(magnitudes) + lost, 2 * magnitudes.max(axis=-2, keepdims=True))
         return np.asarray(np.nan_to_num(bounds, copy=False))
 
     bounds = _by_blocks(operands, "float32", bound)
