@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import cache
 
-from tuner.kernel import Dim, Shape, always, bounds, ceil_div, collapse, dense, in_vectors, maybe
+from tuner.kernel import Dim, Shape, always, ceil_div, collapse, dense, in_vectors, largest, maybe
 
 # Up to this many lanes add up in one step, and so need not be a power of two.
 FEW_LANES = 8
@@ -78,11 +78,11 @@ def share(rows: int, loads: int, *, threads: int, items: int, together: int, sub
 
     Over a range, a workgroup is laid out for the most rows and the longest.
     """
-    longest = bounds(loads)[1]
+    longest = largest(loads)
     lanes = ceil_div(longest, items)
     if subgroups or lanes > FEW_LANES:
         lanes = power_of_two(lanes)
     lanes = min(lanes, threads // together)
     held = ceil_div(longest, lanes * ceil_div(longest, lanes * items))
-    slots = min(threads // lanes, power_of_two(bounds(rows)[1]))
+    slots = min(threads // lanes, power_of_two(largest(rows)))
     return Share(rows, loads, lanes, slots, held, ceil_div(loads, lanes * held))
