@@ -20,7 +20,8 @@ Rule = tuple[int, int]
 
 MAX_PIECES = 6
 # What a further piece must gain, since each costs checks, a shader in the bundle and a compilation.
-PIECE_GAIN = 1.004
+# A CPU's times are far noisier, and pieces would follow the noise.
+PIECE_GAIN = {False: 1.004, True: 1.1}
 # Slowdowns are averaged at this power, so that one of 1.3 weighs as much as eight of 1.05.
 POWER = 6
 # Of a template at a size, against what a neighbouring size suggests; and where none suggests anything.
@@ -48,7 +49,10 @@ def slowdowns(atlas: Atlas, template_ids: Sequence[str], times_us: Times) -> Flo
 class Partition:
     """Each of `options` has its template's guard as its `when`, and together they cover the range."""
 
-    def __init__(self, points: Points, atlas: Atlas, options: Sequence[Part], times_us: Times) -> None:
+    def __init__(
+        self, points: Points, atlas: Atlas, options: Sequence[Part], times_us: Times, *, noisy: bool = False
+    ) -> None:
+        self._gain = PIECE_GAIN[noisy]
         self._points, self._options, self._columns = points, options, atlas.columns
         self._count, self._ids = len(atlas.sizes), [one.template.id for one in options]
         self._costs = np.minimum(slowdowns(atlas, self._ids, times_us), 30) ** POWER
@@ -106,7 +110,7 @@ class Partition:
         return costs, first
 
     def _score(self, rules: Sequence[Rule]) -> float:
-        return float(self._outcome(rules)[0].mean() ** (1 / POWER) * PIECE_GAIN ** len(rules))
+        return float(self._outcome(rules)[0].mean() ** (1 / POWER) * self._gain ** len(rules))
 
     def _filled(self, rules: list[Rule]) -> list[Rule]:
         within = self._within.T.astype(float)

@@ -92,7 +92,8 @@ class RangeContest(Contest):
         survey, points = self._survey, self._space.points
         while (holes := ~points.where(any_of(*(one.when for one in survey.options)))).any():
             survey.fill(points.last(holes))
-        partition = Partition(points, survey.atlas, survey.options, survey.times_us)
+        noisy = self._session.run.adapter.kind.software
+        partition = Partition(points, survey.atlas, survey.options, survey.times_us, noisy=noisy)
         parts = partition.best()
         sound = standing and not any(config_key(part.config) in survey.failures for part in standing)
         kept = sound and partition.slowdown(standing) <= CLEARLY_FASTER * partition.slowdown(parts)
