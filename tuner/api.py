@@ -33,7 +33,7 @@ if TYPE_CHECKING:
     from tuner.model.plan import Plan
     from tuner.model.results import HistoryPoint, Result, StudyResult, Trial
     from tuner.nightly.night import Summary
-    from tuner.onnx.importer import ImportReport
+    from tuner.onnx.report import Given, ImportReport
     from tuner.run.call import Output
     from tuner.search.head_to_head import HeadToHead
     from tuner.service.fleet.enqueue import Queued
@@ -415,9 +415,25 @@ class Tuner:
         return Invitation(work, address)
 
     def import_model(
-        self, model: str | Path, out: str | Path, *, dims: Mapping[str, int] | None = None
+        self,
+        model: str | Path,
+        out: str | Path,
+        *,
+        dims: Mapping[str, Given] | None = None,
+        inputs: str | Path | Mapping[str, Any] | None = None,
+        name: str | None = None,
     ) -> ImportReport:
-        """Writes spec files for an ONNX model's distinct calls. `dims` gives its symbolic sizes."""
+        """Writes spec files for an ONNX model's distinct calls, and reports how much of it they cover.
+
+        `dims` gives each symbolic size a number, a range such as `(1, 512)`, or an expression over the others.
+        `inputs` are arrays by name, or a .npz file, to run the model on where sizes depend on data.
+        """
+        from importlib.util import find_spec
+
+        if not (find_spec("onnx") and find_spec("onnx_shape_inference")):
+            raise UsageError(
+                "importing a model needs the onnx extra: in the checkout, run pip install -e '.[onnx]'"
+            )
         from tuner.onnx.importer import import_model
 
         ops = {op: loaded.kernel for op, loaded in self.catalog.ops.items()}
@@ -427,7 +443,9 @@ class Tuner:
             user_path(out),
             dims=dims or {},
             ops=ops,
-            check=self.catalog.why_not,
+            checked=self.catalog.checked,
+            inputs=user_path(inputs) if isinstance(inputs, str | Path) else inputs,
+            name=name,
             examples=[entry.case for entry in listed if not entry.unsupported],
         )
 

@@ -1,4 +1,4 @@
-"""The commands that write a user's own files: new and import."""
+"""The command that writes a user's own kernel folder: new."""
 
 import json
 import re
@@ -84,31 +84,3 @@ def _new_around(folder: Path, shader: Path, entry_point: str | None, defines: Ma
                 )
             )
     show(f"fill in: the shapes in {spec.name}, and each todo() in {kernel.name}")
-
-
-@app.command("import")
-def import_(
-    model: Annotated[Path, typer.Argument(metavar="MODEL.onnx", help="External weights need not be there.")],
-    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for the spec files.")],
-    dim: Annotated[list[str] | None, typer.Option(metavar="NAME=N", help="A symbolic size.")] = None,
-    kernel: Kernels = None,
-    as_json: AsJson = False,
-) -> None:
-    """Write spec files for an ONNX model's distinct calls."""
-    try:
-        dims = {name: int(text) for name, text in pairs("--dim", dim).items()}
-    except ValueError as error:
-        raise UsageError(f"--dim takes whole numbers: {error}") from None
-    report = open_tuner(None, kernel=kernel).import_model(user_path(model), written_path(out), dims=dims)
-    if as_json:
-        return show_json(asdict(report) | {"files": list(map(str, report.files))})
-    show_table(
-        ("op", "nodes", "cases", "not covered"),
-        [(row.op, str(row.nodes), str(row.cases), "") for row in report.covered]
-        + [(row.op, str(row.nodes), "", row.reason) for row in report.uncovered],
-    )
-    show(
-        f"{report.covered_nodes} of {report.total_nodes} nodes are covered, by {report.cases} cases in {out}"
-    )
-    if report.cases:
-        show(f"next: tuner study --spec {out} --all")

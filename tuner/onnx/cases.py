@@ -14,9 +14,10 @@ from tuner.kernel.interface import Kernel
 from tuner.model.case import Case, Tensor
 from tuner.model.dtypes import DTYPES
 from tuner.model.select import without_domain
-from tuner.onnx.model_file import ONNX_DOMAINS
+from tuner.model.size import Trace
+from tuner.kernel.import_hints import Split
 from tuner.onnx.names import input_names, output_names
-from tuner.onnx.shapes import Call, Known
+from tuner.onnx.known import FEW_ELEMENTS, ONNX_DOMAINS, Call, Known, schema_of
 from tuner.spec.document import json_number
 from tuner.spec.load import MAX_ELEMENTS
 from tuner.spec.models import MAX_RANK
@@ -25,17 +26,15 @@ from tuner.spec.models import MAX_RANK
 LEAST_WEIGHTS_BYTES = 64 << 10
 
 
-def case_of(call: Call, kernel: Kernel, opset: int, examples: Sequence[Case] = ()) -> Case:
+def case_of(call: Call, kernel: Kernel, opset: int, trace: Trace, examples: Sequence[Case] = ()) -> Case:
     """Only inputs whose values matter have data. Raises Unsupported for a node that makes no case.
 
-    `examples` are the op's cases in the kernel's own specs.
+    A size that varies is one of `trace`. `examples` are the op's cases in the kernel's own specs.
     """
-    op, schema = kernel.op, _schema(kernel.op, opset)
+    op, schema = kernel.op, schema_of(kernel.op, opset)
     if not call.outputs:
         raise Unsupported("it has no outputs")
-    if call.outputs[0].is_weight:
-        raise Unsupported("it works on constants alone, so a runtime computes it once")
-    attrs = {attribute.name: _attribute(attribute) for attribute in call.node.attribute}
+    attrs = _attributes(call.node)
     if schema is None and any(known.shape is None for known in call.outputs):
         # The kernel's refusal says more than the shape that is unknown for it.
         stated_outputs(call, kernel)
@@ -45,15 +44,15 @@ def case_of(call: Call, kernel: Kernel, opset: int, examples: Sequence[Case] = (
     for index, known in enumerate(call.inputs):
         is_axes = schema and index < len(schema.inputs) and schema.inputs[index].name == "axes"
         if is_axes and "axes" not in names:
-            if known and known.value is None:
+            if known and (known.value is None or known.value_varies):
                 raise Unsupported("its axes are not a constant in the model's own file")
             if known and known.value is not None:
                 attrs["axes"] = known.value.ravel().tolist()
         elif (name := next(unused, None)) and known:
-            inputs[name] = _input(known, kernel, name, index, shaping=shaping)
+            inputs[name] = _input(known, _operand(known, trace), kernel, name, index, shaping=shaping)
         elif known:
             raise Unsupported(f"it has {len(call.inputs)} inputs, and the kernel takes {len(names)}")
-    results = list(map(_tensor, call.outputs))
+    results = [_tensor(known, trace) for known in call.outputs]
     if not any(tensor.count for tensor in results):
         raise Unsupported("its output is empty")
 
@@ -77,7 +76,17 @@ def case_of(call: Call, kernel: Kernel, opset: int, examples: Sequence[Case] = (
     outputs = dict(zip(compress(names, written), results, strict=True))
     if kernel.has_reference and set(names) - outputs.keys() - set(kernel.optional):
         raise Unsupported(f"the kernel gives {', '.join(names)}, and it has only {', '.join(outputs)}")
-    return replace(case, outputs=outputs)
+    renamed = kernel.renamed_outputs(replace(case, outputs=outputs), None)
+    return replace(case, outputs={renamed.get(name, name): tensor for name, tensor in outputs.items()})
+
+
+def parts_of(call: Call, split: Split, ops: Collection[str], trace: Trace) -> list[Case]:
+    """The calls that a fused op makes."""
+    parts = list(split([known and _operand(known, trace) for known in call.inputs], _attributes(call.node)))
+    for part in parts:
+        if part.op not in ops:
+            raise Unsupported(f"it calls {part.op}, which has no kernel")
+    return parts
 
 
 def op_of(node: onnx.NodeProto, ops: Collection[str]) -> str:
@@ -104,9 +113,11 @@ def stated_outputs(call: Call, kernel: Kernel) -> list[Known] | None:
     if set(kernel.inputs) - shapes.keys() - set(kernel.optional):
         return None
     try:
-        attrs = {attribute.name: _attribute(attribute) for attribute in call.node.attribute}
+        attrs = _attributes(call.node)
         types = kernel.output_dtypes(dtypes, attrs)
         sizes = kernel.output_shape(shapes, attrs)
+        inputs = {name: Tensor(shapes[name], dtypes[name], _listed(given[name])) for name in shapes}
+        renamed = kernel.renamed_outputs(Case(kernel.op, inputs, {}, attrs), None)
     except (Unsupported, ValueError) as error:
         raise Unsupported(str(error)) from None
     if types is None and kernel.dtypes:
@@ -120,30 +131,20 @@ def stated_outputs(call: Call, kernel: Kernel) -> list[Known] | None:
         Known.of(dtypes[name], shapes[name])
         if name in shapes and name in dtypes
         else Known.unknown("the kernel does not state it")
-        for name in names
+        for name in map(renamed.get, names, names)
     ]
 
 
-def computes_a_shape(call: Call) -> bool:
-    """Whether it gives a few integers that are known before the model runs."""
-    return all(
-        known.value is not None
-        and known.value.dtype.kind != "f"
-        and known.value.ndim < 2
-        and known.value.size <= MAX_RANK
-        for known in call.outputs
-    )
+def _listed(known: Known | None) -> dict[str, Any]:
+    values = known.few_values if known else None
+    return {} if values is None else {"kind": "values", "values": values.ravel().tolist()}
 
 
 def call_id(case: Case, opset: int) -> str:
     """Equal for cases that differ only in their data, or in spelling out a default."""
-    defaults = _defaults(_schema(case.op, opset))
+    defaults = _defaults(schema_of(case.op, opset))
     attrs = {name: value for name, value in case.attrs.items() if value != defaults.get(name)}
     return replace(case, attrs=attrs).signature
-
-
-def _schema(op: str, opset: int = onnx.defs.onnx_opset_version()) -> onnx.defs.OpSchema | None:
-    return onnx.defs.get_schema(op, opset) if onnx.defs.has(op, opset) else None
 
 
 def _defaults(schema: onnx.defs.OpSchema | None) -> dict[str, Any]:
@@ -159,20 +160,26 @@ def _merges_axes(op: str, opset: int) -> bool:
 
     ONNX made this change to three ops in opset 13, and only for those moved the default from 1 to -1.
     """
-    return [_defaults(schema).get("axis") for schema in (_schema(op, opset), _schema(op))] == [1, -1]
+    return [_defaults(schema).get("axis") for schema in (schema_of(op, opset), schema_of(op))] == [1, -1]
 
 
-def _tensor(known: Known) -> Tensor:
+def _tensor(known: Known, trace: Trace) -> Tensor:
     if (shape := known.shape) is None:
-        raise Unsupported(f"a shape is unknown: {known.why_unknown}")
+        raise Unsupported(known.unknown_shape)
     if len(shape) > MAX_RANK or math.prod(shape) > MAX_ELEMENTS:
         raise Unsupported(f"a tensor has more than {MAX_RANK} axes or {MAX_ELEMENTS:,} elements")
-    return Tensor(shape, known.dtype)
+    return Tensor(tuple(map(trace.size, known.formulas or shape)), known.dtype)
+
+
+def _operand(known: Known, trace: Trace) -> Tensor:
+    tensor = _tensor(known, trace)
+    is_large = known.is_weight and tensor.dtype in DTYPES and tensor.size_bytes >= LEAST_WEIGHTS_BYTES
+    return replace(tensor, weights=bool(is_large))
 
 
 def _is_parameter(op: str, index: int) -> bool:
     """Whether ONNX sets the input apart from the first: as optional, or with a type of its own."""
-    inputs = schema.inputs if (schema := _schema(op)) else []
+    inputs = schema.inputs if (schema := schema_of(op)) else []
     return index < len(inputs) and (
         inputs[index].option == onnx.defs.OpSchema.FormalParameterOption.Optional
         or inputs[index].type_str != inputs[0].type_str
@@ -191,20 +198,20 @@ def _values_decide_shapes(call: Call, schema: onnx.defs.OpSchema | None) -> bool
     return any(Known(type_).shape is None for type_ in inferred.values())
 
 
-def _input(known: Known, kernel: Kernel, name: str, index: int, *, shaping: bool) -> Tensor:
+def _input(known: Known, tensor: Tensor, kernel: Kernel, name: str, index: int, *, shaping: bool) -> Tensor:
     """Indices, sizes and the scalars that set what the op does keep their values.
 
     Other constants do not: a model's epsilon, its mask value of -3e38 or a factor of 1 make for a poor check.
     """
-    tensor, settings = _tensor(known), kernel.import_hints.settings
-    if tensor.dtype not in DTYPES:
+    settings = kernel.import_hints.settings
+    if tensor.dtype not in DTYPES or tensor.weights:
         return tensor
-    if known.is_weight and tensor.size_bytes >= LEAST_WEIGHTS_BYTES:
-        return replace(tensor, weights=True)
     is_parameter = _is_parameter(kernel.op, index)
     is_setting = tensor.count == 1 and (name in settings or (tensor.is_float and is_parameter))
-    is_index = not tensor.is_float and tensor.count <= 2 * MAX_RANK and (is_parameter or shaping)
-    if known.value is not None and (is_setting or is_index):
+    is_index = not tensor.is_float and tensor.count <= FEW_ELEMENTS and (is_parameter or shaping)
+    if known.value_varies and is_index and shaping and schema_of(kernel.op):
+        raise Unsupported(f"its {name} decides its output's shape, and varies over the range")
+    if known.value is not None and not known.value_varies and (is_setting or is_index):
         values = known.value.astype(float if tensor.is_float else np.int64).ravel().tolist()
     elif not is_setting:
         return tensor
@@ -235,6 +242,10 @@ def _setting(name: str, value: float, tensor: Tensor) -> float:
             f"its {name} is {tensor.dtype}, which cannot hold the kernel's setting of {value:g}"
         )
     return int(value)
+
+
+def _attributes(node: onnx.NodeProto) -> dict[str, Any]:
+    return {attribute.name: _attribute(attribute) for attribute in node.attribute}
 
 
 def _attribute(attribute: onnx.AttributeProto) -> Any:

@@ -1,168 +1,152 @@
-"""Spec files for the distinct calls in an ONNX model. This module loads without the `onnx` extra."""
+"""Spec files for the distinct calls in an ONNX model. This module needs the `onnx` extra."""
 
-import importlib.util
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from graphlib import CycleError
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+import numpy as np
+import onnx
 
 from tuner.errors import Unsupported, UsageError
+from tuner.kernel.interface import Arrays, Kernel
+from tuner.model import expr
 from tuner.model.case import Case
-from tuner.model.tensor_names import TensorNames
-from tuner.spec.metrics import MetricError, MissingValue, evaluate
-from tuner.spec.write import add_cases, case_json
-
-if TYPE_CHECKING:
-    from tuner.kernel.interface import Kernel
+from tuner.model.ids import content_id
+from tuner.onnx import runtime
+from tuner.onnx.cases import op_of, stated_outputs
+from tuner.onnx.cost import cost_of_case
+from tuner.onnx.dims import Symbols, bind_dims
+from tuner.onnx.formulas import Formulas
+from tuner.onnx.inference import Inference
+from tuner.onnx.known import Call, Known, name_of
+from tuner.onnx.model_file import default_name, opsets_of, read_model
+from tuner.onnx.nodes import Nodes
+from tuner.onnx.ranged import Ranged
+from tuner.onnx.report import Given, ImportReport
+from tuner.onnx.shapes import Tracer
+from tuner.onnx.tally import Tally
+from tuner.spec.models import MAX_NAME_CHARS
+from tuner.spec.write import add_model, case_json
 
 _MAX_SHAPES_CHARS = 80
-
-
-@dataclass(frozen=True)
-class Covered:
-    op: str
-    nodes: int
-    cases: int
-
-
-@dataclass(frozen=True)
-class Uncovered:
-    op: str
-    reason: str
-    nodes: int
-    example: str
-    """The name of the first such node, or of its output where it has none."""
-
-
-@dataclass(frozen=True)
-class ImportReport:
-    files: tuple[Path, ...]
-    covered: tuple[Covered, ...]
-    uncovered: tuple[Uncovered, ...]
-
-    @property
-    def covered_nodes(self) -> int:
-        return sum(group.nodes for group in self.covered)
-
-    @property
-    def total_nodes(self) -> int:
-        return self.covered_nodes + sum(group.nodes for group in self.uncovered)
-
-    @property
-    def cases(self) -> int:
-        return sum(group.cases for group in self.covered)
 
 
 def import_model(
     model: Path,
     out: Path,
     *,
-    dims: Mapping[str, int],
-    ops: Mapping[str, "Kernel"],
-    check: Callable[[Case], str | None],
+    dims: Mapping[str, Given],
+    ops: Mapping[str, Kernel],
+    checked: Callable[[Case], Case],
     examples: Sequence[Case] = (),
+    inputs: Path | Arrays | None = None,
+    name: str | None = None,
 ) -> ImportReport:
     """Write a spec file in `out` for each op of `ops` that the model calls.
 
-    `dims` gives the model's symbolic sizes. `check` says why a case cannot be tuned, or returns None.
+    `dims` gives the model's symbolic sizes, and so do `inputs`, which it is run on. `checked` is a catalog's.
     `examples` are the cases of the kernels' own specs, which name the tensors that a kernel does not.
     """
-    if importlib.util.find_spec("onnx") is None:
-        raise UsageError(
-            "importing a model needs the onnx extra: in the checkout, run pip install -e '.[onnx]'"
-        )
-    from tuner.onnx.cases import call_id, case_of, computes_a_shape, op_of, stated_outputs
-    from tuner.onnx.data import with_data
-    from tuner.onnx.model_file import bind_dims, opset_of, read_model
-    from tuner.onnx.shapes import Call, Known, trace
-
-    def by_kernel(call: Call) -> list[Known] | None:
-        kernel = ops.get(op_of(call.node, ops))
-        try:
-            return stated_outputs(call, kernel) if kernel else None
-        except Unsupported as error:
-            why = f"the kernel of {call.node.op_type} refuses a node before it: {error}"
-            return [Known.unknown(why)] * len(call.node.output)
-
-    proto = read_model(model)
-    symbols = bind_dims(proto.graph, dims)
-    opset = opset_of(proto)
+    if name is not None and not (0 < len(name) <= MAX_NAME_CHARS and name == name.strip() and name.isprintable()):
+        raise UsageError(f"--name takes 1 to {MAX_NAME_CHARS} printable characters, with no space at the ends")
+    if inputs is not None and not runtime.is_installed():
+        raise UsageError("--inputs needs ONNX Runtime: in the checkout, run pip install -e '.[ort]'")
+    arrays = runtime.read_samples(inputs) if isinstance(inputs, Path) else inputs
+    samples = None if arrays is None else {key: np.asarray(array) for key, array in arrays.items()}
+    proto = read_model(model, to_run=samples is not None)
+    symbols = bind_dims(proto.graph, dims, samples)
+    formulas = Formulas(symbols, opsets_of(proto))
     try:
-        calls = list(trace(proto, symbols, by_kernel))
+        calls, data_mark = _traced(proto, model.parent, formulas, ops, samples)
     except CycleError:
         raise UsageError(f"{model}: not a valid ONNX model: its graph has a cycle") from None
+    name = name or default_name(model) + _sizes_mark(symbols) + data_mark
 
-    found: dict[str, tuple[Case, list[str]]] = {}
-    missed: dict[tuple[str, str], list[str]] = {}
+    nodes, tally = Nodes(ops, checked, examples, formulas, opsets_of(proto)[""]), Tally()
+    counts, first_nodes = Counter[str](), dict[str, str]()
     for call in calls:
-        node = call.node
-        op = op_of(node, ops)
-        node_name = node.name or next(iter(node.output), "")
-        try:
-            if op not in ops:
-                raise Unsupported("no kernel for this op")
-            if call.skipped:
-                raise Unsupported(call.skipped)
-            case = case_of(call, ops[op], opset, [one for one in examples if one.op == op])
-            key = call_id(case, opset)
-            if key not in found and (reason := check(case)):
-                raise Unsupported(reason)
-            if computes_a_shape(call):
-                raise Unsupported("it is arithmetic on shapes, which needs no GPU")
-            if key not in found:
-                found[key] = with_data(case, ops[op]), []
-        except Unsupported as error:
-            missed.setdefault((op, str(error)), []).append(node_name)
-        else:
-            found[key][1].append(node_name)
+        outcome = nodes.outcome(call)
+        tally.add(outcome.op, name_of(call.node), outcome.cost, outcome.cases, outcome.reason)
+        counts.update(outcome.cases)
+        first_nodes = dict.fromkeys(outcome.cases, name_of(call.node)) | first_nodes
 
     specs: dict[str, list[dict[str, Any]]] = {}
-    node_counts: Counter[str] = Counter()
-    for key, (case, nodes) in found.items():
-        node_counts[case.op] += len(nodes)
+    for key, count in counts.items():
+        case = nodes.cases[key].case
         specs.setdefault(case.op, []).append(
             {
                 "name": _name(case, key),
                 "preset": "model",
-                "provenance": {"model": model.name, "nodes": len(nodes), "first": nodes[0]},
-                **case_json(case),
-                "bench": {"metrics": _metrics(case, ops[case.op])},
+                "models": {name: count},
+                "provenance": {"model": model.name, "nodes": count, "first": first_nodes[key]},
+                **_content(nodes.cases[key]),
+                "bench": {"metrics": _metrics(checked(case.plain), ops[case.op])},
             }
         )
-    uncovered = [Uncovered(op, reason, len(nodes), nodes[0]) for (op, reason), nodes in missed.items()]
-    return ImportReport(
-        files=add_cases(out, specs),
-        covered=tuple(Covered(op, count, len(specs[op])) for op, count in node_counts.most_common()),
-        uncovered=tuple(sorted(uncovered, key=lambda group: -group.nodes)),
-    )
+    arithmetic = tally.share("operations")
+    summary = {
+        "cases": len(counts),
+        "dims": {dim: list(ends) for dim, ends in symbols.ranges.items()},
+        "covered": None if arithmetic.unknown_nodes else round(arithmetic.share, 6),
+    }
+    return tally.report(name, symbols.ranges, add_model(out, name, summary, specs))
+
+
+def _traced(
+    model: onnx.ModelProto, folder: Path, formulas: Formulas, ops: Mapping[str, Kernel], samples: Arrays | None
+) -> tuple[list[Call], str]:
+    """The nodes, and a mark for the model's name that tells runs apart where their data matters."""
+
+    def by_kernel(call: Call) -> list[Known] | None:
+        with suppress(Unsupported):
+            return stated_outputs(call, ops[op]) if (op := op_of(call.node, ops)) in ops else None
+        return None
+
+    inference = Inference(model, by_kernel)
+    tracer = Tracer(inference, formulas, {})
+    calls = list(tracer.calls(model.graph))
+    for dim in sorted(set(formulas.symbols.doubtful) - tracer.needed_symbols):
+        raise UsageError(f"--dim {dim} binds nothing: no input has this size, and no other shape needs it")
+    if samples is None:
+        return calls, ""
+    observed = runtime.observe(model, folder, samples, calls)
+    seen = list(Tracer(inference, formulas, observed).calls(model.graph))
+    before, after = ([[call.runs, *(one.shape for one in call.outputs)] for call in run] for run in (calls, seen))
+    return seen, "" if before == after else f"+{content_id(after)[:6]}"
+
+
+def _sizes_mark(symbols: Symbols) -> str:
+    """As `@1x1..256`, so that imports at other sizes are other models."""
+    sizes = [
+        "..".join(map(str, symbols.ranges[size])) if size in list(symbols.ranges) else size
+        for size in symbols.formulas.values()
+    ]
+    mark = "x".join(content_id(size)[:4] if isinstance(size, tuple) else str(size) for size in sizes)
+    return mark and f"@{mark if len(mark) <= _MAX_SHAPES_CHARS else content_id(mark)[:6]}"
+
+
+def _content(found: Ranged) -> dict[str, Any]:
+    derived = {name: expr.text(formula) for name, formula in found.derived.items()}
+    return ({"derived": derived} if derived else {}) | case_json(found.case)
 
 
 def _name(case: Case, key: str) -> str:
     """The same for the same call in any model, so that imports into one folder add up."""
-    shapes = "-".join("x".join(map(str, tensor.shape)) or "scalar" for tensor in case.inputs.values())
+
+    def sizes(name: str) -> list[str]:
+        if not case.range:
+            return list(map(str, case.inputs[name].shape))
+        ends = zip(case.range.shape(name, case.range.smallest), case.inputs[name].shape, strict=True)
+        return [str(low) if low == high else f"{low}..{high}" for low, high in ends]
+
+    shapes = "-".join("x".join(sizes(name)) or "scalar" for name in case.inputs)
     return f"{case.op.lower()}-{case.dtype.replace('float', 'f')}-{shapes[:_MAX_SHAPES_CHARS]}-{key[:6]}"
 
 
-def _metrics(case: Case, kernel: "Kernel") -> Sequence[Mapping[str, Any]]:
-    touched = kernel.touched_bytes(case)
-    size_bytes = sum(int(touched.get(name, tensor.size_bytes)) for name, tensor in case.tensors.items())
-    bandwidth = {"type": "bandwidth", "value": size_bytes}
-    if not (operations := kernel.import_hints.operations or str(kernel.operations(case) or "")):
-        return [bandwidth]
-    try:
-        # A missing value only costs the spec its metric. Any other mistake would make it unreadable.
-        with suppress(MissingValue):
-            evaluate(
-                operations,
-                case,
-                {},
-                TensorNames(kernel.inputs or tuple(case.inputs), tuple(case.outputs), kernel.aliases),
-            )
-    except MetricError as error:
-        raise UsageError(
-            f"nothing was written: the operations in {case.op}'s import_hints: {error}"
-        ) from None
-    return [{"type": "gflops", "value": operations}, bandwidth]
+def _metrics(case: Case, kernel: Kernel) -> Sequence[Mapping[str, Any]]:
+    bandwidth = {"type": "bandwidth", "value": cost_of_case(case, kernel).size_bytes}
+    operations = kernel.import_hints.operations or str(kernel.operations(case) or "")
+    return [{"type": "gflops", "value": operations}, bandwidth] if operations else [bandwidth]
