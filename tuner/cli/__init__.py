@@ -33,7 +33,18 @@ def _terminate(number: int, _: object) -> None:
 
 def _run() -> int:
     # Importing a module adds its commands, and `--help` lists them in this order.
-    modules = ("tuning", "invite", "queries", "authoring", "export", "nightly", "fleet", "web", "database")
+    modules = (
+        "tuning",
+        "invite",
+        "queries",
+        "authoring",
+        "importing",
+        "export",
+        "nightly",
+        "fleet",
+        "web",
+        "database",
+    )
     for commands in modules:
         import_module(f"tuner.cli.{commands}")
 

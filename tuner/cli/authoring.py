@@ -5,14 +5,13 @@ import re
 import shlex
 import textwrap
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from tuner.cli.app import AsJson, Kernels, app, open_tuner, pairs, written_path
-from tuner.cli.output import show, show_json, show_table
+from tuner.cli.app import app, pairs, written_path
+from tuner.cli.output import show
 from tuner.errors import UsageError
 from tuner.model.case import Value
 from tuner.user_paths import user_path

@@ -40,7 +40,9 @@ def import_(
     if as_json:
         return show_json(report.to_json())
     _show(report)
-    show(f"{report.covered_nodes} of {report.total_nodes} nodes are covered, by {report.cases} cases in {out}")
+    show(
+        f"{report.covered_nodes} of {report.total_nodes} nodes are covered, by {report.cases} cases in {out}"
+    )
     if report.cases:
         kernels = [word for folder in kernel or () for word in ("--kernel", str(folder))]
         show(f"next: {shlex.join(['tuner', 'study', *kernels, '--spec', str(out), '--model', report.name])}")
@@ -76,7 +78,9 @@ def _show(report: ImportReport) -> None:
             show_table((title, "nodes", "arithmetic", "bytes", last), rows)
     show("")
     if free := sum(row.nodes for row in report.uncovered if row.is_free):
-        show(f"{free} node{'s need' if free > 1 else ' needs'} no kernel, such as constants and work on shapes")
+        show(
+            f"{free} node{'s need' if free > 1 else ' needs'} no kernel, such as constants and work on shapes"
+        )
 
 
 def _percent(whole: Share, amount: int | None) -> str:

@@ -10,14 +10,14 @@ import numpy as np
 import onnx
 
 from tuner.errors import Unsupported
+from tuner.kernel.import_hints import Split
 from tuner.kernel.interface import Kernel
 from tuner.model.case import Case, Tensor
 from tuner.model.dtypes import DTYPES
 from tuner.model.select import without_domain
 from tuner.model.size import Trace
-from tuner.kernel.import_hints import Split
-from tuner.onnx.names import input_names, output_names
 from tuner.onnx.known import FEW_ELEMENTS, ONNX_DOMAINS, Call, Known, schema_of
+from tuner.onnx.names import input_names, output_names
 from tuner.spec.document import json_number
 from tuner.spec.load import MAX_ELEMENTS
 from tuner.spec.models import MAX_RANK

@@ -99,7 +99,9 @@ def _attention(inputs: Sequence[Shape], output: Shape, attrs: Mapping[str, Any])
 _COUNTS: Mapping[str, Count] = {
     **dict.fromkeys(("LSTM", "GRU", "RNN", "DynamicQuantizeLSTM"), _recurrence),
     **dict.fromkeys(("MaxPool", "AveragePool", "LpPool"), _pool),
-    **dict.fromkeys(("QLinearMatMul", "QGemm", "DynamicQuantizeMatMul", "MatMulBnb4", "GemmFastGelu"), _product),
+    **dict.fromkeys(
+        ("QLinearMatMul", "QGemm", "DynamicQuantizeMatMul", "MatMulBnb4", "GemmFastGelu"), _product
+    ),
     "ConvInteger": _convolution(1),
     "QLinearConv": _convolution(3),
     "STFT": _short_transforms,
@@ -178,7 +180,9 @@ def _operations(call: Call, op: str, kernel: Kernel | None, refused: Case | None
                     return int(operations)
         return None
     if kernel or op in _BY_ELEMENT:
-        return max(math.prod(known.shape or ()) for known in (call.outputs if op in _PICKING else call.tensors))
+        return max(
+            math.prod(known.shape or ()) for known in (call.outputs if op in _PICKING else call.tensors)
+        )
     return None
 
 

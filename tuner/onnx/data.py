@@ -21,7 +21,9 @@ _DOUBTFUL = (-0.9, 0.0)
 def with_data(case: Case, kernel: Kernel) -> Case:
     """Inputs that have no values yet get the default data, unless the kernel does not take it."""
     # An index must lie within its axis at the smallest sizes too.
-    smallest = case.at({name: max(1, low) for name, low in case.range.smallest.items()}) if case.range else case
+    smallest = (
+        case.at({name: max(1, low) for name, low in case.range.smallest.items()}) if case.range else case
+    )
     inputs = {
         name: tensor
         if tensor.data

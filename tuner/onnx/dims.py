@@ -83,7 +83,7 @@ class Symbols:
                 dim.dim_value = sizes[dim.dim_param]
         return Known(type_, symbols=frozenset(symbols))
 
-    def formula(self, text: str) -> Expr | None:
+    def formula(self, text: str) -> "Expr | None":
         """Of a text in the model's shapes."""
         with suppress(ValueError, KeyError):
             formula = self.formulas[text] if text in self.formulas else _inserted(text, self.formulas)
@@ -124,7 +124,9 @@ def bind_dims(graph: onnx.GraphProto, dims: Mapping[str, Given], samples: Arrays
                 ranges[own] = low, high
     if len(ranges) > MAX_DIMS:
         raise UsageError(f"--dim: at most {MAX_DIMS} sizes may have a range")
-    formulas |= {name: _defined(name, size, formulas) for name, size in given.items() if isinstance(size, str)}
+    formulas |= {
+        name: _defined(name, size, formulas) for name, size in given.items() if isinstance(size, str)
+    }
 
     used = {word for size in given.values() if isinstance(size, str) for word in _WORD.findall(size)}
     symbols = Symbols(formulas, ranges, list(written), doubtful - used)

@@ -78,7 +78,9 @@ class Formulas:
             return replace(whole, elements=elements, value_varies=elements is not None)
         return replace(whole, value_varies=not all(np.array_equal(values[0], value) for value in values))
 
-    def outputs(self, node: onnx.NodeProto, inputs: Inputs, spreads: Sequence[Sequence[Known]]) -> list[Known]:
+    def outputs(
+        self, node: onnx.NodeProto, inputs: Inputs, spreads: Sequence[Sequence[Known]]
+    ) -> list[Known]:
         told = None
         if any(known.formulas or known.elements for known in inputs if known):
             key = what_it_does(node), tuple(one and (one.key, one.formulas, one.elements) for one in inputs)
@@ -87,9 +89,13 @@ class Formulas:
                 with suppress(ValueError):
                     self._inferred[key] = symbolic.infer(node, inputs, self._opsets)
             told = self._inferred[key]
-        return [self.joined(one, told[index] if told else None, label(node)) for index, one in enumerate(spreads)]
+        return [
+            self.joined(one, told[index] if told else None, label(node)) for index, one in enumerate(spreads)
+        ]
 
-    def _chosen(self, rows: Sequence[Sequence[int]], told: Sequence[int | str] | None) -> tuple[Expr, ...] | None:
+    def _chosen(
+        self, rows: Sequence[Sequence[int]], told: Sequence[int | str] | None
+    ) -> tuple[Expr, ...] | None:
         """None if all are numbers. `rows` are by probe."""
         columns = list(zip(*rows, strict=True))
         texts = told if told is not None and len(told) == len(columns) else [0] * len(columns)
@@ -99,7 +105,9 @@ class Formulas:
     def _formula(self, column: Column, told: int | str) -> Expr:
         if isinstance(told, str):
             if told not in self._simplest:
-                with suppress(ValueError, KeyError, SyntaxError, RecursionError, ArithmeticError, NotConstant):
+                with suppress(
+                    ValueError, KeyError, SyntaxError, RecursionError, ArithmeticError, NotConstant
+                ):
                     self._simplest[told] = self._simplified(self._read(told))
             formula, traced = self._simplest.get(told, (0, ()))
             if traced == column:

@@ -50,8 +50,12 @@ def import_model(
     `dims` gives the model's symbolic sizes, and so do `inputs`, which it is run on. `checked` is a catalog's.
     `examples` are the cases of the kernels' own specs, which name the tensors that a kernel does not.
     """
-    if name is not None and not (0 < len(name) <= MAX_NAME_CHARS and name == name.strip() and name.isprintable()):
-        raise UsageError(f"--name takes 1 to {MAX_NAME_CHARS} printable characters, with no space at the ends")
+    if name is not None and not (
+        0 < len(name) <= MAX_NAME_CHARS and name == name.strip() and name.isprintable()
+    ):
+        raise UsageError(
+            f"--name takes 1 to {MAX_NAME_CHARS} printable characters, with no space at the ends"
+        )
     if inputs is not None and not runtime.is_installed():
         raise UsageError("--inputs needs ONNX Runtime: in the checkout, run pip install -e '.[ort]'")
     arrays = runtime.read_samples(inputs) if isinstance(inputs, Path) else inputs
@@ -96,7 +100,11 @@ def import_model(
 
 
 def _traced(
-    model: onnx.ModelProto, folder: Path, formulas: Formulas, ops: Mapping[str, Kernel], samples: Arrays | None
+    model: onnx.ModelProto,
+    folder: Path,
+    formulas: Formulas,
+    ops: Mapping[str, Kernel],
+    samples: Arrays | None,
 ) -> tuple[list[Call], str]:
     """The nodes, and a mark for the model's name that tells runs apart where their data matters."""
 
@@ -114,7 +122,9 @@ def _traced(
         return calls, ""
     observed = runtime.observe(model, folder, samples, calls)
     seen = list(Tracer(inference, formulas, observed).calls(model.graph))
-    before, after = ([[call.runs, *(one.shape for one in call.outputs)] for call in run] for run in (calls, seen))
+    before, after = (
+        [[call.runs, *(one.shape for one in call.outputs)] for call in run] for run in (calls, seen)
+    )
     return seen, "" if before == after else f"+{content_id(after)[:6]}"
 
 

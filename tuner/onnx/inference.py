@@ -185,7 +185,9 @@ class Inference:
             if known and (value := known.value if all_values else known.few_values) is not None:
                 graph.initializer.append(numpy_helper.from_array(value, name))
         schema = self._schema(node)
-        opsets = self.opsets | {domain: max(self.opsets.get(domain, 1), schema.since_version if schema else 1)}
+        opsets = self.opsets | {
+            domain: max(self.opsets.get(domain, 1), schema.since_version if schema else 1)
+        }
         return helper.make_model(graph, opset_imports=[helper.make_opsetid(*one) for one in opsets.items()])
 
 

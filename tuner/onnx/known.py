@@ -48,7 +48,9 @@ class Known:
     @classmethod
     def of_value(cls, value: Any) -> Self:
         array = np.asarray(value)
-        return cls(helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(array.dtype), array.shape), array)
+        return cls(
+            helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(array.dtype), array.shape), array
+        )
 
     @classmethod
     def unknown(cls, why: str, *, impossible: bool = False) -> Self:
@@ -132,7 +134,9 @@ def what_it_does(node: onnx.NodeProto) -> object:
     return node.domain, node.op_type, attributes, tuple(map(bool, node.output))
 
 
-def schema_of(op: str, opset: int = onnx.defs.onnx_opset_version(), domain: str = "") -> onnx.defs.OpSchema | None:
+def schema_of(
+    op: str, opset: int = onnx.defs.onnx_opset_version(), domain: str = ""
+) -> onnx.defs.OpSchema | None:
     """Optimizers put newer ops into old models. Those have the meaning of their first version."""
     if not onnx.defs.has(op, domain):
         return None

@@ -1,12 +1,9 @@
 """Reading an ONNX file without its weights."""
 
-import contextlib
 import math
 import os
 import re
-import shlex
-from collections.abc import Iterable, Mapping, MutableSequence
-from dataclasses import dataclass
+from collections.abc import MutableSequence
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +12,6 @@ import onnx.inliner
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 
 from tuner.errors import UsageError
-from tuner.model.select import did_you_mean, spelled_as
 from tuner.onnx.known import domain_of
 
 # Before it, broadcasting was set by attributes. ONNX Runtime has the same lower bound.

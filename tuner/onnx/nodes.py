@@ -1,7 +1,6 @@
 """What becomes of each node: its cases, or the reason why it has none, and its cost."""
 
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from tuner.errors import Unsupported
@@ -39,7 +38,9 @@ class Nodes:
     ) -> None:
         self._ops, self._checked, self._examples = ops, checked, examples
         self._formulas, self._opset = formulas, opset
-        self._splits = {op: split for kernel in ops.values() for op, split in kernel.import_hints.splits.items()}
+        self._splits = {
+            op: split for kernel in ops.values() for op, split in kernel.import_hints.splits.items()
+        }
         self._outcomes: dict[object, Outcome] = {}
         self.cases: dict[str, Ranged] = {}
 
@@ -50,7 +51,14 @@ class Nodes:
         if call.skipped:
             return Outcome(op, UNKNOWN, reason=call.skipped)
         tensors = tuple(
-            one and (one.key, one.formulas, one.is_weight, one.value_varies, one.shape is None and one.why_unknown)
+            one
+            and (
+                one.key,
+                one.formulas,
+                one.is_weight,
+                one.value_varies,
+                one.shape is None and one.why_unknown,
+            )
             for one in (*call.inputs, *call.outputs)
         )
         if (key := (what_it_does(call.node), tensors)) not in self._outcomes:

@@ -41,7 +41,9 @@ def ranged(call: Case, largest: Case, kernel: Kernel, formulas: Formulas) -> Ran
     """`call` has Sizes in its shapes, and may lack its outputs. `largest` has numbers, and the outputs."""
     inputs = _shapes(call.inputs)
     varying = list(dict.fromkeys(size for shape in inputs.values() for size in shape if expr.names(size)))
-    if not varying and not any(expr.names(size) for shape in _shapes(call.outputs).values() for size in shape):
+    if not varying and not any(
+        expr.names(size) for shape in _shapes(call.outputs).values() for size in shape
+    ):
         return Ranged(largest, {})
     # A call must tell its dims by its inputs' shapes alone.
     own: dict[Expr, str] = {size: size for size in varying if isinstance(size, str)}
@@ -65,9 +67,13 @@ def ranged(call: Case, largest: Case, kernel: Kernel, formulas: Formulas) -> Ran
     case = replace(largest, range=span).at(span.largest)
     if any(not case.at(corner).output.count for corner in span.corners):
         # A call without output needs no kernel, as when a cache is still empty.
-        case = replace(case, range=replace(span, dims={name: (max(1, a), b) for name, (a, b) in dims.items()}))
+        case = replace(
+            case, range=replace(span, dims={name: (max(1, a), b) for name, (a, b) in dims.items()})
+        )
     known = formulas.symbols.ranges.keys()
-    return Ranged(case, {name: size for size, name in own.items() if size != name and expr.names(size) <= known})
+    return Ranged(
+        case, {name: size for size, name in own.items() if size != name and expr.names(size) <= known}
+    )
 
 
 def _shapes(tensors: Mapping[str, Tensor]) -> Shapes:

@@ -129,7 +129,9 @@ class Tracer:
             inner = scope.new_child()
             yield from self._graph(branch.g, inner, {}, sure=sure and all(taken))
             for probe in (probe for probe in self._probes if taken[probe] is not False):
-                results[probe].append([inner.get(one.name, self._nothing).at[probe] for one in branch.g.output])
+                results[probe].append(
+                    [inner.get(one.name, self._nothing).at[probe] for one in branch.g.output]
+                )
         return [_either(node, branches) for branches in results]
 
 

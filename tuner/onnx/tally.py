@@ -54,8 +54,14 @@ class Tally:
         for (op, reason), group in sorted(self._groups.items(), key=lambda item: rank(item[1]), reverse=True):
             nodes, cost = len(group.costs), group.cost
             if reason is None:
-                covered.append(Covered(op, nodes, len(group.cases), cost.operations or 0, cost.size_bytes or 0))
+                covered.append(
+                    Covered(op, nodes, len(group.cases), cost.operations or 0, cost.size_bytes or 0)
+                )
             else:
-                uncovered.append(Uncovered(op, reason, nodes, group.example, cost.operations, cost.size_bytes))
+                uncovered.append(
+                    Uncovered(op, reason, nodes, group.example, cost.operations, cost.size_bytes)
+                )
         cases = {key for group in self._groups.values() for key in group.cases}
-        return ImportReport(arithmetic, traffic, name, dims, len(cases), files, tuple(covered), tuple(uncovered))
+        return ImportReport(
+            arithmetic, traffic, name, dims, len(cases), files, tuple(covered), tuple(uncovered)
+        )

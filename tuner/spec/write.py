@@ -25,7 +25,9 @@ def case_json(case: Case) -> dict[str, Any]:
     content = case.to_json() | {"dims": case.range and case.range.to_json()["dims"]}
     for name, tensor in (*content["inputs"].items(), *content["outputs"].items()):
         if case.range:
-            tensor["shape"] = [size if isinstance(size, int) else text(size) for size in case.range.shapes[name]]
+            tensor["shape"] = [
+                size if isinstance(size, int) else text(size) for size in case.range.shapes[name]
+            ]
         if not tensor["data"]:
             del tensor["data"]
     return {key: content[key] for key in ("dims", "attrs", "inputs", "outputs") if content[key]}
