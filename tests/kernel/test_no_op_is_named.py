@@ -10,7 +10,9 @@ import tuner
 
 PACKAGE = Path(tuner.__file__).parent
 # It evaluates the ops that ONNX models compute their shapes with.
-TRACING = "onnx/shapes.py"
+TRACING = "onnx/inference.py"
+# It counts the arithmetic of ONNX's ops where they have no kernel.
+COUNTING = "onnx/cost.py"
 
 
 def words_in(code):
@@ -38,6 +40,7 @@ def test_only_the_tracing_names_an_op(catalog):
         for path in PACKAGE.rglob("*.py")
     }
     assert named.pop(TRACING)
+    del named[COUNTING]
     assert {path: ops for path, ops in named.items() if ops} == {}
 
 

@@ -8,7 +8,8 @@ import onnx.parser
 import pytest
 from onnx import helper, numpy_helper
 
-from tuner.errors import UsageError
+from tuner import Tuner
+from tuner.errors import Unsupported, UsageError
 from tuner.kernel.loading import built_in
 from tuner.onnx.importer import import_model
 from tuner.spec.data import generate
@@ -43,11 +44,13 @@ def run(tmp_path):
 
         def check(case):
             checked.add(case.id)
-            return None if case.dtype in ("float32", "float16") else f"{case.dtype} is not supported"
+            if case.dtype not in ("float32", "float16"):
+                raise Unsupported(f"{case.dtype} is not supported")
+            return case
 
         path = tmp_path / "model.onnx"
         path.write_bytes(proto if isinstance(proto, bytes) else proto.SerializeToString())
-        report = import_model(path, tmp_path / "out", dims=dims, ops=OPS, check=check)
+        report = import_model(path, tmp_path / "out", dims=dims, ops=OPS, checked=check)
         entries = load_specs(report.files, notify=pytest.fail)
         assert all(entry.metrics and not entry.unsupported for entry in entries)
         return SimpleNamespace(
@@ -95,8 +98,8 @@ def test_shapes_computed_in_the_graph(run):
     covered = {group.op: (group.nodes, group.cases) for group in result.report.covered}
     assert covered == {"Transpose": (2, 2), "MatMul": (1, 1), "Softmax": (2, 1)}
     assert (result.report.covered_nodes, result.report.total_nodes, result.report.cases) == (5, 17, 4)
-    assert result.reasons["Div"] == "int64 is not supported"
-    assert result.reasons["Reshape"] == "no kernel for this op"
+    assert result.reasons["Div"] == "it is arithmetic on shapes, which needs no GPU"
+    assert result.reasons["Reshape"] == "it computes nothing, so it needs no kernel"
     assert {entry.case.id for entry in result.entries} <= result.checked
     assert result.entries[0].metrics[0].amount == 2 * 3 * 2 * 5 * 5 * 4
 
@@ -162,7 +165,7 @@ def test_external_weights_are_not_needed(run):
 @pytest.mark.parametrize(
     ("source", "reason"),
     [
-        ("t = my.Fused(x)", "Fused 't', which is not a standard op"),
+        ("t = my.Fused(x)", "Fused 't', whose op no library here knows"),
         ("i = NonZero(x) t = Cast<to = 1>(i)", "depends on the data that reaches NonZero 'i'"),
         ("t = Mul(x, other)", "Mul 't' fails at these sizes"),
     ],
@@ -290,10 +293,10 @@ def test_errors(run, tmp_path, proto, dims, message):
     assert not (tmp_path / "out").exists()
 
 
-def test_the_extra_is_named_when_absent(run, monkeypatch):
+def test_the_extra_is_named_when_absent(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "onnx", None)
     with pytest.raises(UsageError, match=r"\[onnx\]"):
-        run(b"")
+        Tuner().import_model(tmp_path / "model.onnx", tmp_path)
 
 
 def test_imports_add_up_and_keep_edits(run):

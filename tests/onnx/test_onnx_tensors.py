@@ -44,7 +44,7 @@ def imported(tmp_path):
             tmp_path / "out",
             dims={},
             ops={op: tuner.catalog.ops[op].kernel},
-            check=tuner.catalog.why_not,
+            checked=tuner.catalog.checked,
             examples=[entry.case for entry in tuner.cases()] if spec else (),
         )
         if not report.covered:
@@ -159,7 +159,7 @@ def test_a_reference_of_several_outputs_tells_which_input_must_be_positive(impor
     ("nodes", "arguments", "reason"),
     [
         (
-            "s = Shape(x) y = Add(s, k)",
+            "y = Add(at, k)",
             None,
             "uses int64; tensors must be all float32 or all float16 or all int32",
         ),

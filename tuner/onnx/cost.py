@@ -75,7 +75,7 @@ def _recurrence(inputs: Sequence[Shape], output: Shape, attrs: Mapping[str, Any]
 def _short_transforms(inputs: Sequence[Shape], output: Shape, attrs: Mapping[str, Any]) -> int:
     """As plain sums over a frame, which is more than a fast transform takes."""
     frame = 2 * output[2] - 1 if attrs.get("onesided", 1) else output[2]
-    return 2 * math.prod(output) * frame * inputs[0][2]
+    return 2 * math.prod(output) * frame * math.prod(inputs[0][2:])
 
 
 def _einsum(inputs: Sequence[Shape], output: Shape, attrs: Mapping[str, Any]) -> int:

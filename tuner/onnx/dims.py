@@ -130,7 +130,10 @@ def bind_dims(graph: onnx.GraphProto, dims: Mapping[str, Given], samples: Arrays
 
     used = {word for size in given.values() if isinstance(size, str) for word in _WORD.findall(size)}
     symbols = Symbols(formulas, ranges, list(written), doubtful - used)
-    if missing := {name: place for name, place in places.items() if name not in symbols.sizes[0]}:
+    missing = {name: place for name, place in places.items() if name not in symbols.sizes[0]}
+    # A sum of sizes follows from them.
+    follow = [name for name in missing if (words := set(_with_words([name])[1:])) and words <= places.keys()]
+    if missing := {name: place for name, place in missing.items() if name not in follow} or missing:
         options = " ".join(f"--dim {shlex.quote(f'{name}=N')}" for name in missing)
         where = "; ".join(f"{name} is {place}" for name, place in missing.items())
         raise UsageError(f"the model has symbolic sizes: give {options} ({where})")
