@@ -425,7 +425,7 @@ class Tuner:
     ) -> ImportReport:
         """Writes spec files for an ONNX model's distinct calls, and reports how much of it they cover.
 
-        `dims` gives each symbolic size a number, a range such as `(1, 512)`, or an expression over the others.
+        `dims` gives each symbolic size a number, a range such as `(1, 512)`, or an expression over others.
         `inputs` are arrays by name, or a .npz file, to run the model on where sizes depend on data.
         """
         from importlib.util import find_spec

@@ -101,15 +101,17 @@ def test_a_gathers_bandwidth_counts_only_the_rows_that_it_picks(imported, tmp_pa
     assert [metric.amount for metric in entry.metrics] == [3 * 8 + 2 * 3 * 32 * 4]
 
 
-def test_a_cache_that_grows_is_a_reason(imported):
-    cases, reasons = imported(DECODER, n=3, past=5, total=8)
-    assert "total_sequence_length is 8" in reasons["GroupQueryAttention"] and "Pow" in cases
+def test_a_cache_may_grow(imported, device, catalog):
+    cases, _ = imported(DECODER, n=3, past=5, total=8)
+    attention = cases["GroupQueryAttention"]
+    assert not attention.in_place and attention.outputs["present_key"].shape == (1, 1, 8, 16)
+    assert_they_run(device, catalog, {"attention": attention})
 
 
-def test_a_refusal_is_the_reason_for_the_node_and_for_what_follows(imported):
-    _, reasons = imported(DECODER.replace("bits = 4", "bits = 3"), n=3, past=8, total=8)
+def test_shapes_pass_a_node_that_its_kernel_refuses(imported):
+    cases, reasons = imported(DECODER.replace("bits = 4", "bits = 3"), n=3, past=8, total=8)
     assert "bits" in reasons["MatMulNBits"] and "shape" not in reasons["MatMulNBits"]
-    assert "the kernel of MatMulNBits refuses" in reasons["Pow"]
+    assert cases["Pow"].output.shape == (1, 3, 32)
 
 
 def test_an_op_of_another_domain_is_not_onnxs_op_of_that_name(imported):

@@ -82,7 +82,8 @@ def case_of(call: Call, kernel: Kernel, opset: int, trace: Trace, examples: Sequ
 
 def parts_of(call: Call, split: Split, ops: Collection[str], trace: Trace) -> list[Case]:
     """The calls that a fused op makes."""
-    parts = list(split([known and _operand(known, trace) for known in call.inputs], _attributes(call.node)))
+    inputs = [_operand(known, trace) if known else None for known in call.inputs]
+    parts = list(split(inputs, _attributes(call.node)))
     for part in parts:
         if part.op not in ops:
             raise Unsupported(f"it calls {part.op}, which has no kernel")

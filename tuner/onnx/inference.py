@@ -116,6 +116,7 @@ class Inference:
         """The types, and why a rule refuses the node."""
         outputs: Sequence[Known] = [NOTHING] * len(node.output)
         given, refusal = [known for known in inputs if known], None
+        sources: list[Callable[[onnx.NodeProto, Inputs], Sequence[Known] | None]]
         if self._schema(node):
             try:
                 outputs = self._by_onnx(node, inputs)

@@ -26,7 +26,7 @@ class Outcome:
 
 
 class Nodes:
-    """`checked` fills in a case's outputs, and raises Unsupported or ValueError for one that cannot be tuned."""
+    """`checked` fills in a case's outputs, and raises Unsupported or ValueError if it refuses it."""
 
     def __init__(
         self,

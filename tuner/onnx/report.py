@@ -99,6 +99,6 @@ class ImportReport:
         return f"{self.name}: {self.arithmetic} of the arithmetic and {self.bytes} of the bytes are covered"
 
     def to_json(self) -> dict[str, Any]:
-        content = asdict(self) | {"files": list(map(str, self.files))}
+        content: dict[str, Any] = asdict(self) | {"files": list(map(str, self.files))}
         content["arithmetic"]["share"], content["bytes"]["share"] = self.arithmetic.share, self.bytes.share
         return content

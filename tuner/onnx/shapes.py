@@ -63,7 +63,7 @@ class Tracer:
         declared = {value.name: value for value in (*graph.value_info, *graph.output)}
         for node in _in_order(graph):
             tensors = [scope.get(name, self._nothing) if name else None for name in node.input]
-            inputs = [[one and one.at[probe] for one in tensors] for probe in self._probes]
+            inputs = [[one.at[probe] if one else None for one in tensors] for probe in self._probes]
             if onnx_op(node) == "If":
                 outputs = yield from self._branches(node, inputs, scope, sure=sure)
             else:
@@ -76,7 +76,7 @@ class Tracer:
                 ]
                 for name, spread in zip(node.output, zip(*outputs, strict=True), strict=True)
             ]
-            whole_inputs = [one and one.whole for one in tensors]
+            whole_inputs = [one.whole if one else None for one in tensors]
             wholes = self._formulas.outputs(node, whole_inputs, spreads)
             scope.update(zip(node.output, map(_Tensor, wholes, spreads), strict=True))
             yield Call(node, whole_inputs, [scope[name].whole for name in node.output if name])

@@ -22,7 +22,7 @@ CaseJson = Mapping[str, Any]
 
 def case_json(case: Case) -> dict[str, Any]:
     """The keys of a spec's case that hold its content."""
-    content = case.to_json() | {"dims": case.range and case.range.to_json()["dims"]}
+    content: dict[str, Any] = case.to_json() | {"dims": case.range and case.range.to_json()["dims"]}
     for name, tensor in (*content["inputs"].items(), *content["outputs"].items()):
         if case.range:
             tensor["shape"] = [
@@ -77,7 +77,8 @@ def _forget(spec: dict[str, Any], name: str) -> bool:
 
 
 def _merged(path: Path, name: str, summary: Mapping[str, Any], cases: Sequence[CaseJson]) -> dict[str, Any]:
-    spec = _read(path) if os.path.lexists(path) else {"provenance": _PROVENANCE, "models": {}, "cases": []}
+    empty: dict[str, Any] = {"provenance": _PROVENANCE, "models": {}, "cases": []}
+    spec = _read(path) if os.path.lexists(path) else empty
     _forget(spec, name)
     spec["models"] = (spec.get("models") or {}) | {name: summary}
     present = {case["name"]: case for case in spec["cases"]}
