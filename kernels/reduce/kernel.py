@@ -28,7 +28,7 @@ from tuner.kernel import (
     over_range,
 )
 
-from .layout import Share, Walk, folded_walk, held_walk, merging, share, walk
+from .layout import Share, Walk, folded_walk, held_share, held_walk, merging, share, walk
 from .ops import OPS, SOFTMAX, Axes, Op
 from .rows import INTEGERS, planted
 from .shortlist import LOOPING, columns_for, holds_well, loops_well
@@ -292,9 +292,12 @@ class Softmax(Reduce):
         route = held_walk(*self._call(case), width)
         if route is None or columns > threads or items * width > MAX_HELD:
             return None
-        part = share(route.units, route.length, threads=threads, items=items, columns=columns)
-        fits = isinstance(part.splits, int) and part.splits <= (MAX_HELD_SPLITS if route.row else 1)
-        return (route, part) if fits else None
+        sharing = {"threads": threads, "items": items, "columns": columns}
+        if route.row and self._length_varies(case):
+            part = held_share(route.units, route.length, **sharing)
+            return part and (route, part)
+        part = share(route.units, route.length, **sharing)
+        return (route, part) if part.splits <= (MAX_HELD_SPLITS if route.row else 1) else None
 
     def shortlisted(self, case: Case, config: Any, capabilities: Capabilities) -> bool:
         if config["VARIANT"] not in HELD_WIDTHS:

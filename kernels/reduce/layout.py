@@ -157,6 +157,16 @@ def share(
     return Share(slots * lanes, slots, lanes, splits, steps, unroll, ceil_div(units, slots), needed_steps)
 
 
+def held_share(units: int, length: int, *, threads: int, items: int, columns: int) -> Share | None:
+    """For held rows whose length varies. The config alone says how long they may be."""
+    slots = min(columns, largest(units))
+    lanes = threads // columns
+    items = min(items, ceil_div(largest(length), lanes))
+    if length > lanes * items:
+        return None
+    return Share(slots * lanes, slots, lanes, 1, 1, items, ceil_div(units, slots), 1)
+
+
 def merging(route: Walk, splits: int, threads: int) -> tuple[Walk, Share]:
     """The second pass, which reduces each result's partials."""
     results, length, row = route.results // route.fold, splits * route.fold, route.row or route.fold > 1

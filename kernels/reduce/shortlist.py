@@ -36,9 +36,6 @@ def holds_well(route: Walk, part: Share, config: Any, elements: int) -> bool:
     threads, items, columns = sharing(config)
     if not route.row:
         return threads == HELD_THREADS and part.lanes == columns == 1
-    # Fewer columns than that give the same shader.
-    if part.lanes * columns != threads and not isinstance(route.length, int):
-        return False
     if part.span * route.width >= 2 * max(elements, LEAST_ROW):
         return False
     if elements > HELD_THREADS * MOST_HELD:
