@@ -15,6 +15,7 @@ from tuner.kernel import (
     Tolerance,
     Unsupported,
     always,
+    over_range,
     plant,
 )
 
@@ -44,6 +45,10 @@ def _integer_power(x: Array, y: Array) -> Array:
     return np.where((y < 0) & (x != 1) & (x != -1), 0, power).astype(x.dtype)
 
 
+def _has_one_exponent(case: Case) -> bool:
+    return always(over_range(case).inputs["y"].count == 1)
+
+
 class Pow(Broadcasting):
     op = "Pow"
     inputs = ("x", "y")
@@ -64,7 +69,7 @@ class Pow(Broadcasting):
         return broadcast(shapes.values())
 
     def site(self, case: Case) -> dict[str, Any]:
-        factors = MOST_FACTORS if always(case.inputs["y"].count == 1) else None
+        factors = MOST_FACTORS if _has_one_exponent(case) else None
         return super().site(case) | {
             "overflows": True,
             "exponent": self.element(case, "y"),
@@ -78,7 +83,7 @@ class Pow(Broadcasting):
         if not case.output.is_float:
             return Tolerance()
         x, y = inputs["x"], inputs["y"].astype(np.float64)
-        if y.size == 1 and y.item() in range(MOST_FACTORS + 1):
+        if _has_one_exponent(case) and y.item() in range(MOST_FACTORS + 1):
             return Tolerance(relative=y.item() * ULP)
         # WGSL's bounds for log2 and exp2, and the roundings between them, as a share of the result.
         size = np.abs(x)
