@@ -216,15 +216,16 @@ class Reduce(Kernel):
 
     def promising(self, case: Case, config: Any) -> bool:
         """Where the default fills a GPU, a guess must too, in runs as wide and with no further pass."""
+        case = over_range(case)
         layout, default = self._layout(case, config), self._layout(case, self.default(case))
         assert layout is not None and default is not None
         (route, first), (plain_route, plain) = layout, default
         if route.fold > 1 or first.launched < min(plain.launched, ENOUGH_THREADS):
             return False
         if plain.launched < ENOUGH_THREADS:
-            return first.splits == 1 or plain.splits > 1 or plain.launched < ENOUGH_THREADS // 8
+            return bool(first.splits == 1 or plain.splits > 1 or plain.launched < ENOUGH_THREADS // 8)
         no_worse = route.width >= plain_route.width and (first.splits == 1 or plain.splits > 1)
-        return no_worse and (route.row or first.slots >= plain.slots)
+        return bool(no_worse) and (route.row or first.slots >= plain.slots)
 
     def geometry(self, case: Case) -> tuple[int, ...]:
         route = walk(*self._call(case), 1)

@@ -11,7 +11,7 @@ LOOPING = {(64, 4), (256, 8), (256, 32), (256, 128)}
 # The same with columns, which leave fewer lanes to a row.
 SHORT_ROWS = {(64, 4, 4), (256, 8, 8), (256, 8, 64)}
 HELD_THREADS = 128
-MOST_HELD = 16
+LEAST_ITEMS, MOST_HELD = 4, 16
 # Shorter rows gain nothing from a shader of their own.
 LEAST_ROW = 16
 
@@ -36,6 +36,9 @@ def holds_well(route: Walk, part: Share, config: Any, elements: int) -> bool:
     threads, items, columns = sharing(config)
     if not route.row:
         return threads == HELD_THREADS and part.lanes == columns == 1
+    # Fewer items give the same shader.
+    if items > LEAST_ITEMS and 2 * part.span <= part.lanes * items:
+        return False
     if part.span * route.width >= 2 * max(elements, LEAST_ROW):
         return False
     if elements > HELD_THREADS * MOST_HELD:

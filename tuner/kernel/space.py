@@ -116,6 +116,9 @@ class Space:
             legal = [config for config in _product(offered) if kernel.legal(self.case, config, capabilities)]
             if self.knobs != kernel.tunables:
                 return legal
+            # A size of 1 can rule out for a sample's own shape what is legal over its range.
+            if self.case.range and self.default not in legal:
+                legal.append(self.default)
             return [c for c in legal if c == self.default or kernel.shortlisted(self.case, c, capabilities)]
 
     def spans(self, config: Config) -> bool:
