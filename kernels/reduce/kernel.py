@@ -296,7 +296,7 @@ class Softmax(Reduce):
         sharing = {"threads": threads, "items": items, "columns": columns}
         if route.row and self._length_varies(case):
             part = held_share(route.units, route.length, **sharing)
-            return part and (route, part)
+            return (route, part) if part else None
         part = share(route.units, route.length, **sharing)
         return (route, part) if part.splits <= (MAX_HELD_SPLITS if route.row else 1) else None
 
