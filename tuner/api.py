@@ -18,7 +18,9 @@ from tuner.errors import TunerError, UsageError
 from tuner.invite import DEFAULT_PORT
 from tuner.model.adapter import DEFAULT_ENGINE, Adapter, Profile, engine_named, native_if_any
 from tuner.model.case import Case, Entry, Knobs, Shape
+from tuner.model.makeup import Makeup, makeups_in, model_named
 from tuner.model.select import folded, resolve_name, select
+from tuner.model.timed import at_sizes
 from tuner.search.options import Observer, Options, Problem
 from tuner.search.sampler_choice import SamplerChoice
 from tuner.service.fleet import LOST_AFTER_S
@@ -32,6 +34,7 @@ if TYPE_CHECKING:
     from tuner.kernel.catalog import Catalog
     from tuner.model.plan import Plan
     from tuner.model.results import HistoryPoint, Result, StudyResult, Trial
+    from tuner.model.sums import ModelTime
     from tuner.nightly.night import Summary
     from tuner.onnx.report import Given, ImportReport
     from tuner.run.call import Output
@@ -162,6 +165,7 @@ class Tuner:
         *cases: str,
         op: str | None = None,
         preset: str | None = None,
+        model: str | None = None,
         adapter: str | None = None,
         overrides: Knobs | None = None,
         limits: Profile = "portable",
@@ -176,6 +180,8 @@ class Tuner:
 
         A case comes again at the end if a later one, with other data for the same call, refutes its winner.
         `sampler` is any Optuna sampler, of which each case gets a copy, or a name such as "tpe".
+        `budget_s` is for each case. With `model` it is for all of that imported model's cases, and goes where
+        the time is; a case that ran out of it comes again if the others leave some.
         """
         options = Options(overrides or {}, limits, trials, budget_s, fresh, sampler)
         with Device(adapter, timeout_s=timeout_s, engine=engine) as device:
@@ -183,8 +189,18 @@ class Tuner:
 
             self._reload_edited_kernels()
             entries = self.cases(*cases, op=op, preset=preset)
+            if model is not None:
+                name = self._listed_model(model)
+                options = replace(options, model=name)
+                if not (entries := [entry for entry in entries if name in entry.models]):
+                    raise UsageError(f"none of these cases is in the model {name}")
+            elif budget_s and not cases and (names := sorted({n for e in entries for n in e.models})):
+                self._observer.notice(
+                    f"the budget is for each case; with --model {names[0]} it is for the whole model"
+                )
+            self._store_models(entries)
             while entries:
-                results = []
+                results, began = [], time.monotonic()
                 for outcome in tune_all(
                     lambda: self.query(create=True), device, self.catalog, entries, options, self._observer
                 ):
@@ -192,9 +208,54 @@ class Tuner:
                     yield outcome
                 refuted = {_subject(result) for result in results if self.query().is_barred(result)}
                 entries = [entry for entry in entries if (entry.op, entry.name) in refuted]
-                options = replace(options, fresh=False)
+                options = options.after(time.monotonic() - began)
                 for entry in entries:
                     self._observer.notice(f"{entry.name}: its winner has failed since, so it is tuned again")
+
+    def _listed_model(self, text: str) -> str:
+        known = {name for entry in self._listing().values() for name in entry.models}
+        return model_named(text, known, "--spec takes the folder that `tuner import` wrote")
+
+    def _listed_models(self) -> dict[str, Makeup]:
+        """With all their cases in the specs, whichever of those a command chose."""
+        return makeups_in([self.catalog.bind(entry) for entry in self._listing().values() if entry.models])
+
+    def _store_models(self, entries: Sequence[Entry]) -> None:
+        """Those that any of these cases is in."""
+        if names := {name for entry in entries for name in entry.models}:
+            from tuner.store.models import store_models
+
+            listed = self._listed_models()
+            store_models(self.query(create=True).database, {name: listed[name] for name in names})
+
+    def model_times(
+        self,
+        model: str | None = None,
+        *,
+        dims: Mapping[str, int] | None = None,
+        adapter: str | None = None,
+        engine: str | None = None,
+        limits: Profile = "portable",
+    ) -> list[ModelTime]:
+        """An imported model's sum of kernel times on each adapter, at its largest sizes and a few smaller.
+
+        `dims` chooses sizes. Without `model` it gives every model, at its largest sizes.
+        """
+        from tuner.store.models import current
+        from tuner.store.snapshot import sought
+
+        query = self.query()
+        # Specs that the user names say what a model is now.
+        known = current(query.models(), self._listed_models() if self._specs else {})
+        kinds = query.snapshot().matching(adapter, engine)
+        if model is None:
+            if dims:
+                raise UsageError("sizes go with a case's name or a model's")
+            return query.largest_model_times(known, kinds, limits)
+        name = model_named(model, known, "`tuner study --spec DIR --model NAME` tunes an imported one")
+        if not (found := query.model_times(name, known[name], kinds, limits, known[name].ladder(dims or {}))):
+            raise query.snapshot().nothing_matches(f"winner for a case of {name}{sought(adapter, engine)}")
+        return list(found)
 
     def best(
         self,
@@ -205,12 +266,16 @@ class Tuner:
         shape: Shape | Sequence[Shape] | None = None,
         dtype: str = "float32",
         attrs: Mapping[str, Any] | None = None,
+        dims: Mapping[str, int] | None = None,
         limits: Profile = "portable",
     ) -> list[Result]:
         """The winners. A named case or a `shape` gets a guess where nothing was measured: see `source`.
 
         wgpu's come first. For a shape, or a case on a named adapter, they come alone if wgpu has the adapter.
+        `dims` picks one call within the named cases' ranges.
         """
+        if dims and not cases:
+            raise UsageError("sizes go with a case's name or a model's")
         query = self.query(create=bool(cases) or shape is not None)
         key = ("answer", cases, adapter, engine, op, repr(shape), dtype, repr(attrs), limits)
 
@@ -224,7 +289,8 @@ class Tuner:
             with collector_paused():
                 return list(self.winners(adapter=adapter, engine=engine, op=op, limits=limits))
 
-        return list(query.cached(key, answer))
+        found = query.cached(key, answer)
+        return [at_sizes(one, dims) for one in found] if dims else list(found)
 
     def winners(
         self,
@@ -319,9 +385,10 @@ class Tuner:
         *,
         adapter: str | None = None,
         engine: str | None = None,
+        dims: Mapping[str, int] | None = None,
         limits: Profile = "portable",
     ) -> list[tuple[Result, Plan]]:
-        """Each measured winner with its stored Plan."""
+        """Each measured winner with its stored Plan. A range gives each piece's, or the one at `dims`."""
         from tuner.store.snapshot import meant, sought
 
         query = self.query()
@@ -331,9 +398,7 @@ class Tuner:
         if not found:
             raise query.snapshot().nothing_matches(f"winner for {case}{sought(adapter, engine)}")
         kinds = [kind for kind in query.snapshot().classes.values() if kind.id in found]
-        results = [found[kind.id] for kind in meant(kinds, adapter)]
-        plans = query.plans([str(result.plan_id) for result in results])
-        return [(result, plans[str(result.plan_id)]) for result in results]
+        return [pair for kind in meant(kinds, adapter) for pair in query.plans_of(found[kind.id], dims)]
 
     def compare(self, case: str, *, adapter: str | None = None, engine: str = DEFAULT_ENGINE) -> HeadToHead:
         """Times the winner against the one before the last change."""
@@ -376,6 +441,7 @@ class Tuner:
 
             self._reload_edited_kernels()
             entries, query = self.cases(), self.query(create=True)
+            self._store_models(entries)
             return nightly(
                 query, device, engine_named(engine), self.catalog, entries, self._observer, deadline
             )
@@ -412,6 +478,7 @@ class Tuner:
         entries = self.cases(*cases, op=op, preset=preset)
         work = Work.of(self.catalog, entries, Options(**options), timeout_s, open_query, self._observer)
         self.query(create=True)
+        self._store_models(entries)
         return Invitation(work, address)
 
     def import_model(
@@ -527,9 +594,10 @@ class Tuner:
         with closing(open_queue(self._db)) as database:
             from tuner.service.fleet.enqueue import enqueue
 
-            notify = self._observer.notice
+            notify, entries = self._observer.notice, self.cases()
+            self._store_models(entries)
             return enqueue(
-                database, self.cases(), adapter=adapter, engine=engine, budget_s=budget_s, notify=notify
+                database, entries, adapter=adapter, engine=engine, budget_s=budget_s, notify=notify
             )
 
     def work(

@@ -128,6 +128,7 @@ FORMS = {
         ENTRY,
         job,
         dict.fromkeys(("path", "preset", "models"), "it only serves to find the case")
+        | dict.fromkeys(("derived", "model_facts"), "it is stored with the model")
         | dict.fromkeys(("unsupported", "faulty"), "the worker judges for itself"),
     ),
 }

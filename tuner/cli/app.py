@@ -46,6 +46,9 @@ Limits = Annotated[
 Attrs = Annotated[
     list[str] | None, typer.Option("--attr", metavar="NAME=JSON", help="An attribute of the op.")
 ]
+Dims = Annotated[
+    list[str] | None, typer.Option("--dim", metavar="NAME=N", help="A size within a case's or model's range.")
+]
 CaseName = Annotated[str, typer.Argument(metavar="CASE", help="A case's name, or Op/name.")]
 CaseNames = Annotated[list[str] | None, typer.Argument(metavar="[CASE]...", help="Names, or Op/name.")]
 

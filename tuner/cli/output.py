@@ -65,9 +65,17 @@ def _parts(lines: Iterator[str]) -> Iterator[list[str]]:
         yield part
 
 
-def show_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+def _table_lines(header: Sequence[str], rows: Iterable[Sequence[str]]) -> Iterator[str]:
     """Columns without any content are left out."""
     columns = [column for column in zip(header, *rows, strict=True) if any(column[1:])]
     form = "  ".join(f"%-{max(map(len, column))}s" for column in columns)
-    for part in _parts((form % row).rstrip().replace("\n", " ") for row in zip(*columns, strict=True)):
+    return ((form % row).rstrip().replace("\n", " ") for row in zip(*columns, strict=True))
+
+
+def show_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    for part in _parts(_table_lines(header, rows)):
         show("\n".join(part))
+
+
+def indented_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    return "\n".join(f"  {line}" for line in _table_lines(header, rows))

@@ -15,6 +15,7 @@ from tuner.cli.app import (
     CaseName,
     CaseNames,
     Db,
+    Dims,
     Kernels,
     Limits,
     OnlyEngine,
@@ -24,12 +25,26 @@ from tuner.cli.app import (
     attributes,
     open_tuner,
 )
+from tuner.cli.models import show_model_lines, show_model_times
 from tuner.cli.output import say, show_json, show_records, show_table
-from tuner.cli.results import remarks, show_results
+from tuner.cli.results import show_named, show_results
 from tuner.errors import UsageError
 from tuner.model.adapter import DEFAULT_ENGINE
 from tuner.model.case import Shape, config_text
-from tuner.model.display import UNVERIFIED, adapter_name, duration, factor, interval
+from tuner.model.display import (
+    UNVERIFIED,
+    adapter_name,
+    counted,
+    duration,
+    factor,
+    interval,
+    marks,
+    span_text,
+    wins,
+)
+from tuner.model.ranges import dims_text, sizes_text
+from tuner.model.timed import parse_sizes
+from tuner.model.wording import tensor_text, wheres
 
 if TYPE_CHECKING:
     from tuner.model.results import HistoryPoint, Result
@@ -48,20 +63,21 @@ def cases(
     else:
         rows = (
             (
-                *(e.op, e.name, " ".join(map(str, e.case.inputs.values()))),
+                *(e.op, e.name, " ".join(tensor_text(e.case, name) for name in e.case.inputs)),
+                dims_text(e.case.range.dims) if e.case.range else "",
                 *(" ".join(e.case.weights), e.preset or "", e.unsupported or ""),
             )
             for e in entries
         )
-        show_table(("op", "case", "inputs", "weights", "preset", "not supported"), rows)
+        show_table(("op", "case", "inputs", "range", "weights", "preset", "not supported"), rows)
     tuner.exit()
 
 
 def _shape(text: str) -> Shape:
-    sizes = [size for size in re.split(r"[,x\s]+", text.lower().strip("[]() ")) if size]
-    if not all(re.fullmatch(r"[0-9]{1,10}", size) for size in sizes):
+    axes = [size for size in re.split(r"[,x\s]+", text.lower().strip("[]() ")) if size]
+    if not all(re.fullmatch(r"[0-9]{1,10}", size) for size in axes):
         raise UsageError(f"--shape takes sizes such as 3,1000,1000, not {text!r}")
-    return tuple(map(int, sizes))
+    return tuple(map(int, axes))
 
 
 @app.command()
@@ -77,6 +93,10 @@ def best(
         str | None, typer.Option(help="With --shape: such as float16 or int32. Default: float32.")
     ] = None,
     attrs: Attrs = None,
+    model: Annotated[
+        str | None, typer.Option(metavar="NAME", help="An imported model's sum of kernel times.")
+    ] = None,
+    dims: Dims = None,
     limits: Limits = "portable",
     spec: Specs = None,
     kernel: Kernels = None,
@@ -86,12 +106,24 @@ def best(
     """Give the winner for each case and adapter, or a guess for what was never tuned."""
     if shape is None and (dtype or attrs):
         raise UsageError("--dtype and --attr go with --op and --shape")
+    if model is not None and (names or op or shape):
+        raise UsageError("--model takes no case names, --op or --shape")
+    if dims and not names and model is None:
+        raise UsageError("--dim goes with a case's name or with --model")
     # Rows hold no cycles and the process ends with them, so collecting would only take time.
     gc.disable()
     present = show_records if as_json else show_results
     with open_tuner(db, spec, kernel) as tuner:
+        if model is not None:
+            sums = tuner.model_times(
+                model, dims=parse_sizes(dims or ()), adapter=adapter, engine=engine, limits=limits
+            )
+            return show_json([one.to_json() for one in sums]) if as_json else show_model_times(sums)
         if not names and not shape:
-            return present(tuner.winners(adapter=adapter, engine=engine, op=op, limits=limits))
+            present(tuner.winners(adapter=adapter, engine=engine, op=op, limits=limits))
+            if not (as_json or op):
+                show_model_lines(tuner.model_times(adapter=adapter, engine=engine, limits=limits))
+            return None
         results = tuner.best(
             *names or (),
             adapter=adapter,
@@ -100,10 +132,11 @@ def best(
             shape=[_shape(text) for text in shape] if shape else None,
             dtype=dtype or "float32",
             attrs=attributes(attrs),
+            dims=parse_sizes(dims or ()),
             limits=limits,
         )
         _tell_of_other_adapters(tuner.query().snapshot(), results, adapter, engine)
-    present(results)
+    (show_records if as_json else show_named)(results)
 
 
 def _tell_of_other_adapters(
@@ -134,24 +167,23 @@ def trials(
     with open_tuner(db) as tuner:
         found = tuner.trials(case, adapter=adapter, engine=engine)
         classes = tuner.query().snapshot().classes
-        winners = {
-            (result.class_id, result.plan_id) for result in tuner.query().best([case], adapter=adapter)
-        }
+        winners = {result.class_id: result for result in tuner.query().best([case], adapter=adapter)}
     if as_json:
         return show_json([trial.to_json() for trial in found])
     named = len({trial.class_id for trial in found}) > 1 or any(t.engine != DEFAULT_ENGINE for t in found)
     show_table(
-        ("adapter", "config", "status", "time", "error", "checked", "note"),
+        ("adapter", "at", "config", "status", "time", "error", "checked", "note"),
         (
             (
                 str(classes[trial.class_id]) if named else "",
+                sizes_text(trial.sizes),
                 config_text(trial.config),
                 trial.status,
                 duration(trial.time_us),
                 "" if trial.max_abs_error is None else f"{trial.max_abs_error:.3g}",
                 trial.checked,
                 _notes(
-                    "winner" * (trial.status == "ok" and (trial.class_id, trial.plan_id) in winners),
+                    "winner" * wins(trial, winners.get(trial.class_id)),
                     " ".join(trial.detail["message"].split())[:200] if trial.detail else "",
                 ),
             )
@@ -165,15 +197,16 @@ def show(
     case: CaseName,
     adapter: AdapterText = None,
     engine: OnlyEngine = None,
+    dims: Dims = None,
     limits: Limits = "portable",
     as_json: AsJson = False,
     db: Db = None,
 ) -> None:
-    """Print the winner's WGSL and dispatches."""
+    """Print the winner's WGSL and dispatches, or those of each piece of a range."""
     from tuner.wgsl.describing import describe
 
     with open_tuner(db) as tuner:
-        found = tuner.show(case, adapter=adapter, engine=engine, limits=limits)
+        found = tuner.show(case, adapter=adapter, engine=engine, dims=parse_sizes(dims or ()), limits=limits)
     if as_json:
         return show_json(
             [result.to_json() | {"plan": plan.to_json(), "shaders": plan.shaders} for result, plan in found]
@@ -181,8 +214,13 @@ def show(
     for result, plan in found:
         facts = [
             f"{result.op}/{result.case} on {adapter_name(result)}",
+            *(
+                []
+                if result.piece is None
+                else [f"at {span_text(result)} ({wheres(result.pieces)[result.piece]})"]
+            ),
             config_text(result.config),
-            *remarks(result),
+            *(text for name, text in marks(result).items() if name != "interpolated"),
         ]
         facts += [f"needs {feature}" for feature in plan.features]
         facts += [f"needs {name} of {value}" for name, value in plan.limits.items()]
@@ -214,17 +252,30 @@ def history(
     if as_json:
         return show_json([point.to_json() for point in points])
     show_table(
-        ("when (UTC)", "adapter", "host", "event", "time", "95%", "/floor", "config", "changed", "note"),
+        (
+            "when (UTC)",
+            "adapter",
+            "host",
+            "event",
+            "at",
+            "time",
+            "95%",
+            "/floor",
+            "config",
+            "changed",
+            "note",
+        ),
         (
             (
                 f"{point.measured_at:%Y-%m-%d %H:%M}",
                 classes[point.class_id].short_title,
                 point.host,
                 point.event,
+                sizes_text(point.sizes),
                 duration(point.time_us),
                 interval(point.interval_us),
                 factor(point.time_us, point.floor_us),
-                config_text(point.config),
+                config_text(point.config) + f" (of {counted(point.pieces, 'piece')})" * bool(point.pieces),
                 _changes(point),
                 _notes((point.note or "").partition("\n")[0], "" if point.verified else UNVERIFIED),
             )

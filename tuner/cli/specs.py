@@ -1,5 +1,6 @@
 """The commands' `Tuner`, which goes on past a bad spec."""
 
+from collections.abc import Sequence
 from typing import NoReturn
 
 import typer
@@ -7,7 +8,10 @@ import typer
 from tuner.api import Tuner
 from tuner.cli.output import say
 from tuner.errors import UsageError
+from tuner.model.adapter import Profile
 from tuner.model.case import Entry
+from tuner.model.results import Result
+from tuner.model.sums import ModelTime
 
 
 class CommandTuner(Tuner):
@@ -25,6 +29,21 @@ class CommandTuner(Tuner):
                 self._told |= {entry.unsupported}
                 say(f"error: {entry.unsupported}")
         return [entry for entry in entries if not entry.faulty]
+
+    def sums_after(self, results: Sequence[Result], model: str | None, limits: Profile) -> list[ModelTime]:
+        """On a study's adapter: of `model`, or else of the specs' models that these results are in."""
+        if not results:
+            return []
+        query, tuned = self.query(), [self._listing()[one.op, one.case] for one in results]
+        names = (
+            {name for one in tuned for name in one.models} if model is None else [self._listed_model(model)]
+        )
+        kinds, models = [query.snapshot().classes[str(results[0].class_id)]], query.models()
+        return [
+            one
+            for name in sorted(names)
+            for one in query.model_times(name, models[name], kinds, limits, models[name].ladder({}))
+        ]
 
     def start_device(self, adapter: str | None, engine: str) -> None:
         """For a later `run`. A driver takes about as long to start as a kernel does to load."""

@@ -36,6 +36,7 @@ from tuner.cli.choosing import (
     knobs_of,
     require_a_choice,
 )
+from tuner.cli.models import show_model_times
 from tuner.cli.output import say, show, show_json, show_table
 from tuner.cli.results import show_result
 from tuner.device.device import DEFAULT_TIMEOUT_S
@@ -43,6 +44,8 @@ from tuner.errors import UsageError
 from tuner.model.adapter import DEFAULT_ENGINE, Adapter, NoAdapter, driven_by, engine_named
 from tuner.model.case import Case, config_text
 from tuner.model.display import UNVERIFIED, duration, name_under
+from tuner.model.ranges import dims_text, sizes_text
+from tuner.model.results import StudyResult
 from tuner.model.tensor_names import TensorNames
 from tuner.search.options import Problem
 from tuner.search.sampler_choice import DEFAULT
@@ -86,6 +89,9 @@ def study(
     every: Every = False,
     op: Op = None,
     preset: Preset = None,
+    model: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The cases of this imported model, within one budget.")
+    ] = None,
     spec: Specs = None,
     kernel: Kernels = None,
     adapter: AdapterText = None,
@@ -93,7 +99,10 @@ def study(
     overrides: Overrides = None,
     limits: Limits = "portable",
     trials: Trials = None,
-    budget: Annotated[float | None, typer.Option(metavar="SECONDS", help="The time for each case.")] = None,
+    budget: Annotated[
+        float | None,
+        typer.Option(metavar="SECONDS", help="The time for each case, or for the whole --model."),
+    ] = None,
     fresh: Fresh = False,
     sampler: Sampler = DEFAULT,
     timeout: Timeout = DEFAULT_TIMEOUT_S,
@@ -101,15 +110,17 @@ def study(
     db: Db = None,
 ) -> None:
     """Search cases' configs on the device, check each, and store every trial."""
-    require_a_choice(cases, every, op, preset)
+    if model is None:
+        require_a_choice(cases, every, op, preset)
     knobs = knobs_of(overrides)
-    results: dict[tuple[str, str], object] = {}
+    results: dict[tuple[str, str], StudyResult] = {}
     skipped = failed = status = 0
     with open_tuner(db, spec, kernel) as tuner:
         for outcome in tuner.studies(
             *cases or (),
             op=op,
             preset=preset,
+            model=model,
             adapter=adapter,
             engine=engine,
             overrides=knobs,
@@ -133,13 +144,19 @@ def study(
                 # A case that was asked for by name must not be skipped in silence.
                 status = max(status, outcome.error.exit_status if cases or not outcome.skipped else 0)
             else:
-                results[named] = outcome.to_json()
+                results[named] = outcome
                 if not as_json:
                     show_result(outcome)
+        whole = model is not None or not (cases or op)
+        sums = tuner.sums_after(list(results.values()), model, limits) if whole else []
     if as_json:
-        show_json(list(results.values()))
+        show_json([result.to_json() for result in results.values()])
     if len(results) + skipped + failed != 1:
         say(f"{len(results)} tuned, {skipped} skipped, {failed} failed")
+    if sums:
+        write = say if as_json else show
+        write("")
+        show_model_times(sums, write)
     tuner.exit(status or int(not results))
 
 
@@ -155,13 +172,17 @@ def compare(
     """Time the winner against the one before the last change."""
     with open_tuner(db, kernel=kernel) as tuner:
         found = tuner.compare(case, adapter=adapter, engine=engine)
+        query = tuner.query()
+        span = query.cases(found.op)[query.snapshot().listing(case).case_id].range
     if as_json:
-        return show_json([found.to_json()])
+        return show_json([found.to_json() | {"sizes": span.largest if span else {}}])
     low, high = found.interval
     show(f"{found.op}/{found.case} on {name_under(found.adapter, found.engine)}: {found.verdict}")
     show(f"  now     {duration(found.time_us)}  {config_text(found.config)}")
     show(f"  before  {duration(found.previous_time_us)}  {config_text(found.previous_config)}")
     show(f"  ratio   {found.ratio:.3f} (95%: {low:.3f} to {high:.3f})")
+    if span:
+        show(f"  note    timed at {sizes_text(span.largest)} only, the largest of {dims_text(span.dims)}")
     for which, verified in (("now", found.verified), ("before", found.previous_verified)):
         if not verified:
             show(f"  note    {which}: {UNVERIFIED}")

@@ -1,16 +1,19 @@
 """A config for any shape and adapter: the measured winner where there is one, else the best-founded guess."""
 
-import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import groupby
 
-from tuner.kernel.loading import blamed
+from tuner.errors import Unsupported
+from tuner.guess.nearness import Nearness, nearness
+from tuner.kernel.pieces import Part, cover, regions
 from tuner.kernel.space import Space, config_key
 from tuner.model.adapter import DEFAULT_ENGINE, AdapterClass, Profile
-from tuner.model.case import Case, Config
+from tuner.model.case import Config
+from tuner.model.expr import Sizes, all_of
 from tuner.model.plan import Plan
+from tuner.model.ranges import Piece, piece_at, sizes_text
 from tuner.model.results import Source
 from tuner.store.failures import Witnesses, last_failure
 from tuner.store.query import Query
@@ -18,8 +21,6 @@ from tuner.store.ranking import safest_first
 from tuner.store.standings import PROFILES
 from tuner.store.winners import Standing
 
-# Another dtype counts as much as a size that is off by this factor, on a log scale.
-_OTHER_DTYPE = math.log(16)
 # These have one compiler.
 _TINT = {"dawn", "chrome"}
 
@@ -31,7 +32,11 @@ class Guess:
     source: Source
     basis: str | None = None
     standing: Standing | None = None
-    """Set where this very Plan was measured on the adapter."""
+    """Set where this very Plan was measured on the adapter, or its template over a range."""
+    sizes: Sizes = field(default_factory=dict)
+    """Where the call lies in that range."""
+    pieces: Sequence[Piece] = ()
+    """Of the winner that it comes from, if that has a range with the same names."""
 
 
 @dataclass(frozen=True)
@@ -60,6 +65,15 @@ def is_doubted(config: Config, failed: Sequence[Config], space: Space | None) ->
     return any(space.inherits(config, earlier) for earlier in failed) if space else config in failed
 
 
+def _parts_like(space: Space, piece: Piece) -> list[Part]:
+    """Another winner's piece, wherever its config is legal in this range."""
+    config = space.carried(piece["config"])
+    templates = space.templates(config)
+    if same := [one for one in templates if one.id == piece["template_id"]]:
+        return [Part(piece["when"], config, same[0])]
+    return [Part(space.points.tidied(all_of(piece["when"], one.guard)), config, one) for one in templates]
+
+
 class Adviser:
     """Of equally near cases, one that was timed like the given one counts first: with weights or without.
 
@@ -85,6 +99,25 @@ class Adviser:
                 seen.add(guess.plan.id)
                 yield guess
 
+    def cover(
+        self, space: Space, adapter: AdapterClass | Target, limits: Profile = "portable"
+    ) -> tuple[Guess, list[Part]] | None:
+        """For a case with a range: the guess at its largest sizes, and parts for all of it."""
+        if (guess := self.guess(space, adapter, limits)) is None:
+            return None
+        failed = self._query.failed_configs(space.case.op, _witnesses(adapter))
+        parts = [part for piece in guess.pieces for part in _parts_like(space, piece)]
+        parts = [part for part in parts if not is_doubted(part.config, failed, space)]
+        try:
+            parts += cover(space, [guess.config])
+        except Unsupported:
+            return None
+        parts = [part for part, mask in zip(parts, regions(space.points, parts), strict=True) if mask.any()]
+        doubted = any(
+            part.config != guess.config and is_doubted(part.config, failed, space) for part in parts
+        )
+        return None if doubted else (guess, parts)
+
     def refusal(self, space: Space, adapter: AdapterClass | Target) -> str:
         if plan := space.plan(space.default):
             op, witnesses = space.case.op, _witnesses(adapter)
@@ -92,7 +125,7 @@ class Adviser:
             if found := self._query.database.read(read):
                 where = self._query.snapshot().name_of(found[0])
                 return f"has no config that works; the default is {found[1].cause} (on the case {where})"
-        return space.refusal() or "has no legal config"
+        return space.refusal() or "has no legal config" + " that works at every size" * bool(space.case.range)
 
     def _all(
         self, space: Space, adapter: AdapterClass | Target, limits: Profile, failed: Sequence[Config]
@@ -109,7 +142,7 @@ class Adviser:
             ],
         )
         snapshot = query.snapshot()
-        distances = self._distances(space, list(cases.values()))
+        near = nearness(space, [cases[case_id] for case_id in {row.case_id for row in rows}])
         cold = self._for_model or bool(space.case.weights)
 
         def rank(row: Standing) -> tuple[object, ...]:
@@ -125,13 +158,13 @@ class Adviser:
             )
             return (
                 _remoteness(kind, adapter.engine),
-                distances[row.case_id],
+                near[row.case_id].distance,
                 *doubts,
                 row.case_id,
                 row.class_id,
             )
 
-        rows = sorted((row for row in rows if row.case_id in distances), key=rank)
+        rows = sorted((row for row in rows if row.case_id in near), key=rank)
         # wgpu's guesses come from other engines only where its own results give none.
         if adapter.engine == DEFAULT_ENGINE:
             parts = [
@@ -140,12 +173,17 @@ class Adviser:
         else:
             parts = [rows]
         for part in parts:
-            yield from self._ladder(space, adapter, part, failed)
+            yield from self._ladder(space, adapter, part, failed, near)
         if plan := space.plan(space.default):
             yield Guess(space.default, plan, "default")
 
     def _ladder(
-        self, space: Space, adapter: AdapterClass | Target, rows: Sequence[Standing], failed: Sequence[Config]
+        self,
+        space: Space,
+        adapter: AdapterClass | Target,
+        rows: Sequence[Standing],
+        failed: Sequence[Config],
+        near: Mapping[str, Nearness],
     ) -> Iterator[Guess]:
         """From these winners, which come best first: the adapter's own, then those of ever less like ones."""
         query, op = self._query, space.case.op
@@ -174,19 +212,33 @@ class Adviser:
                 return space.plan(config)
             return None if query.kernels.withdrawn(op, row.winner, config) else space.guess(config)
 
+        def borrowed(row: Standing, source: Source) -> Iterator[Guess]:
+            sizes, theirs, ours = near[row.case_id].sizes, cases[row.case_id], space.case
+            piece = piece_at(row.winner.pieces, sizes)
+            stored = piece["config"] if piece else row.winner.config
+            config = space.carried(stored)
+            if not (space.inherits(config, stored) and (plan := plan_of(config, row))):
+                return
+            basis = snapshot.name_of(row.case_id) + f" at {sizes_text(sizes)}" * bool(
+                sizes and not ours.range
+            )
+            basis += f" on {snapshot.classes[row.class_id].short_title}"
+            basis += "" if row.winner.verified else ", which had no reference"
+            pieces = row.winner.pieces if ours.range and ours.range.dims.keys() == sizes.keys() else ()
+            if (row.class_id, row.winner.plan_id, theirs.signature) == (own_id, plan.id, ours.signature):
+                yield Guess(config, plan, "measured", basis, row, pieces=pieces)
+            else:
+                yield Guess(config, plan, source, basis, pieces=pieces)
+
         for source, tier in tiers.items():
             for row in tier:
-                config = space.carried(row.winner.config)
-                if space.inherits(config, row.winner.config) and (plan := plan_of(config, row)):
-                    same = (row.class_id, row.winner.plan_id, cases[row.case_id].signature)
-                    basis = f"{snapshot.name_of(row.case_id)} on {snapshot.classes[row.class_id].short_title}"
-                    basis += "" if row.winner.verified else ", which had no reference"
-                    if same == (own_id, plan.id, space.case.signature):
-                        yield Guess(config, plan, "measured", basis, row)
-                    else:
-                        yield Guess(config, plan, source, basis)
+                yield from borrowed(row, source)
         for case_id in dict.fromkeys(row.case_id for row in hardware):
             tuned = [row for row in hardware if row.case_id == case_id]
+            if cases[case_id].range:
+                # Its trials at the largest sizes say little of the others.
+                yield from (guess for row in tuned for guess in borrowed(row, "all_hardware"))
+                continue
             for stored, worst in self._safest(case_id, [row.class_id for row in tuned]):
                 config = space.completed(stored)
                 sound = not is_doubted(config, failed, space) and all(
@@ -197,23 +249,6 @@ class Adviser:
                     basis = f"{name}, within {worst:.2f}x of the best on each GPU that has it"
                     yield Guess(config, plan, "all_hardware", basis)
                     break
-
-    @staticmethod
-    def _distances(space: Space, cases: Sequence[Case]) -> dict[str, float]:
-        """By case id, for the cases that this kernel can take."""
-        kernel, distances = space.loaded.kernel, {}
-        with blamed(space.loaded.folder):
-            here, names = kernel.geometry(space.case), set(kernel.inputs or space.case.inputs)
-            for case in cases:
-                # Another kernel of the same op may have stored it.
-                if names - set(kernel.optional) <= case.inputs.keys() <= names:
-                    steps = zip(kernel.geometry(case), here, strict=True)
-                    distances[case.id] = (
-                        sum(abs(math.log(max(1, a) / max(1, b))) for a, b in steps)
-                        + _OTHER_DTYPE * (case.dtype != space.case.dtype)
-                        + 1e-6 * (case.signature != space.case.signature)
-                    )
-        return distances
 
     def _safest(self, case_id: str, class_ids: Sequence[str]) -> list[tuple[Config, float]]:
         """The configs that are good on all these classes, by their worst slowdown against a class's best."""

@@ -2,18 +2,23 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from itertools import chain
 from typing import Any
 
 from tuner.errors import TunerError, Unsupported, UsageError
 from tuner.guess.adviser import Adviser, Target
+from tuner.guess.matching import tuned_as
 from tuner.kernel.catalog import Catalog
+from tuner.kernel.pieces import Part
 from tuner.kernel.space import Space
 from tuner.model.adapter import DEFAULT_ENGINE, AdapterClass, Profile, capabilities_of, engine_named
 from tuner.model.case import Case, Shape, Tensor
 from tuner.model.dtypes import DTYPES
 from tuner.model.pci import names_in
 from tuner.model.plan import Capabilities
+from tuner.model.ranges import piece_at
 from tuner.model.results import Result
+from tuner.model.timed import at_sizes
 from tuner.store.query import Query
 from tuner.store.records import domain_of
 from tuner.store.snapshot import Listing
@@ -98,22 +103,31 @@ def answers(
     results, refusal, unnamed = [], None, name == call_name(case)
     for target in targets:
         space = Space(catalog.ops[case.op], case, capabilities_for(query, target, limits))
-        guess = Adviser(query, for_model=unnamed).guess(space, target, limits)
+        adviser, parts = Adviser(query, for_model=unnamed), list[Part]()
         known = target if isinstance(target, AdapterClass) else None
+        if case.range:
+            guess, parts = adviser.cover(space, target, limits) or (None, [])
+        else:
+            tuned = tuned_as(query, catalog, space, known, limits) if known and unnamed else ()
+            guess = next(chain(tuned, adviser.guesses(space, target, limits)), None)
         if guess is None:
             refusal = Adviser(query).refusal(space, target)
         # A named case has data of its own, which another case's winner was not verified on.
         elif guess.standing and (unnamed or guess.standing.case_id == case.id):
-            listings = snapshot.names_of.get(guess.standing.case_id) or [Listing(case.op, name, case.id, ())]
+            stored_id = guess.standing.case_id
+            listings = snapshot.names_of.get(stored_id) or [Listing(case.op, name, stored_id, ())]
             listing = next((listing for listing in listings if listing.name == name), listings[0])
-            results.append(query.result(snapshot, listing, guess.standing))
+            found = query.result(snapshot, listing, guess.standing)
+            results.append(at_sizes(found, guess.sizes) if guess.sizes else found)
         else:
+            pieces = [part.piece() for part in parts]
+            largest = piece_at(pieces, case.range.largest) if case.range else None
             results.append(
                 Result(
                     op=case.op,
                     case=name,
                     adapter=known.name if known else adapter or "any",
-                    config=guess.config,
+                    config=largest["config"] if largest else guess.config,
                     source="nearest_shape" if guess.standing else guess.source,
                     limits=limits,
                     case_id=case.id,
@@ -123,6 +137,9 @@ def answers(
                     domain=domain_of(space.loaded.kernel.domain),
                     engine=target.engine,
                     invited=bool(known and known.visitor),
+                    dims={name: list(ends) for name, ends in case.range.dims.items()} if case.range else {},
+                    pieces=pieces,
+                    sizes=case.range.largest if case.range else {},
                 )
             )
     if not results:

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any, Literal, Self
 
 from tuner.model.dtypes import DTYPES, FLOAT_BYTES
-from tuner.model.expr import Sizes
+from tuner.model.expr import Expr, Sizes
 from tuner.model.forms import Form
 from tuner.model.ids import content_id
-from tuner.model.ranges import Range
+from tuner.model.ranges import Dims, Range
 
 Shape = tuple[int, ...]
 Value = int | float | str | bool
@@ -184,6 +184,16 @@ class Metric:
 
 
 @dataclass(frozen=True)
+class ModelFacts:
+    """What each spec file of an imported model says of the whole."""
+
+    cases: int = 0
+    dims: Dims = field(default_factory=dict)
+    covered: float | None = None
+    """The share of its arithmetic that has a case."""
+
+
+@dataclass(frozen=True)
 class Entry:
     """A case as a spec file lists it: the content, and all that does not change a measurement."""
 
@@ -201,6 +211,9 @@ class Entry:
     """Whether that is a mistake in the spec. A file that cannot be read is one such entry."""
     models: Mapping[str, int] = field(default_factory=dict)
     """By imported model, how many of its nodes make this call."""
+    derived: Mapping[str, Expr] = field(default_factory=dict)
+    """The case's dims that stand for arithmetic on a model's."""
+    model_facts: Mapping[str, ModelFacts] = field(default_factory=dict)
 
     @property
     def op(self) -> str:
@@ -213,4 +226,5 @@ class Entry:
     def to_json(self) -> dict[str, Any]:
         listed = {"op": self.op, "case": self.name, "supported": self.unsupported is None}
         reason = {"reason": self.unsupported} if self.unsupported else {}
+        listed |= {"models": dict(self.models)} if self.models else {}
         return {**listed, **reason, "preset": self.preset, "primary": self.primary, **self.case.to_json()}

@@ -7,9 +7,11 @@ from math import inf
 from typing import TYPE_CHECKING
 
 from tuner.model.adapter import DEFAULT_ENGINE, title
+from tuner.model.ranges import dims_text, piece_at, sizes_text
 
 if TYPE_CHECKING:
-    from tuner.model.results import Domain, HistoryPoint, Result
+    from tuner.model.results import Domain, HistoryPoint, Result, Trial
+    from tuner.model.sums import ModelTime
 
 UNVERIFIED = "not verified: its kernel has no reference, so it only matches the default config's output"
 
@@ -40,7 +42,7 @@ def age(moment: datetime | None) -> str:
     return f"{seconds} s"
 
 
-def adapter_name(result: Result) -> str:
+def adapter_name(result: Result | ModelTime) -> str:
     """A card can have other engines and a second back end beside its usual one, with winners of their own."""
     if result.engine == DEFAULT_ENGINE and result.backend in (None, "Vulkan", "Metal"):
         return result.adapter
@@ -72,13 +74,31 @@ def domain_text(domain: Domain) -> str:
     )
 
 
+def span_text(result: Result) -> str:
+    """For a range: its bounds, or the call's place within them."""
+    bounds = dims_text(result.dims)
+    if result.piece is None:
+        return f"{bounds} in {counted(len(result.pieces), 'piece')}" if bounds else ""
+    return f"{sizes_text(result.sizes)}, in piece {result.piece + 1} of {len(result.pieces)} of {bounds}"
+
+
+def wins(trial: Trial, winner: Result | None) -> bool:
+    """In a range, at the trial's own sizes."""
+    if winner is None or trial.status != "ok":
+        return False
+    piece = piece_at(winner.pieces, trial.sizes)
+    return piece["config"] == trial.config if piece else trial.plan_id == winner.plan_id
+
+
 def marks(result: Result) -> dict[str, str]:
     """What a reader must know before trusting a result: a sentence for each short name."""
     found = {}
     domain = {"domain": f"only for {domain_text(result.domain)}"} if result.domain else {}
-    if result.source != "measured":
+    if result.source not in ("measured", "range"):
         basis = f" ({result.basis})" if result.basis else ""
         return {"guess": f"guess, not verified: {result.source.replace('_', ' ')}{basis}"} | domain
+    if result.interpolated:
+        found["interpolated"] = "the time lies between two sizes that were timed"
     if not result.verified:
         found["unverified"] = UNVERIFIED
     if result.stale:
@@ -99,3 +119,39 @@ def marks(result: Result) -> dict[str, str]:
     if result.limits == "adapter":
         found["non-portable"] = "tuned with --limits adapter"
     return found | domain
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def dominant(model: ModelTime) -> str:
+    """The ops that take the most time."""
+    return ", ".join(f"{one.op} {one.share:.0%}" for one in model.ops[:3] if one.share >= 0.05)
+
+
+def model_marks(model: ModelTime) -> dict[str, str]:
+    """As `marks`, for a model's sum."""
+    lacking = []
+    if missing := model.missing:
+        named = "; ".join(f"{one.op}/{one.case} ({one.reason})" for one in missing[:3])
+        nodes = counted(sum(one.nodes for one in missing), "node")
+        lacking.append(f"{nodes} in {counted(len(missing), 'case')}: {named}{'; ...' * (len(missing) > 3)}")
+    if model.unseen:
+        lacking.append(f"{counted(model.unseen, 'case')} in spec files that were not given")
+    found = {
+        "incomplete": lacking and f"the sum lacks {', and '.join(lacking)}",
+        "uncovered": model.covered is not None
+        and model.covered < 0.9995
+        and f"the model's cases hold {model.covered:.1%} of its arithmetic; the rest has no kernel",
+        "interpolated": model.interpolated and "some times lie between sizes that were timed",
+        "no-default": model.without_default
+        and f"the default config has no time in {counted(model.without_default, 'case')}, "
+        "where the winner's counts for both sums",
+        "at-largest": model.at_largest
+        and f"a size of {counted(model.at_largest, 'case')} does not follow from the model's, "
+        "and counts at its largest",
+        "stale": model.stale and f"the winner is stale in {counted(model.stale, 'case')}",
+        "partial": model.partial and f"the search was cut short in {counted(model.partial, 'case')}",
+    }
+    return {name: text for name, text in found.items() if isinstance(text, str)}

@@ -3,7 +3,10 @@
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Self, TypedDict
+from typing import Any, Self
+
+# Before Python 3.12, Pydantic makes the HTTP API's schema only from this one.
+from typing_extensions import TypedDict
 
 from tuner.model.expr import Expr, Sizes, as_json, evaluate, text
 

@@ -16,7 +16,9 @@ EventKind = Literal["chosen", "kept", "regressed", "revoked", "unsettled", "rese
 """`unsettled` records a result that could not be trusted; `reset` outdates the trials before it."""
 Domain = Mapping[str, Sequence[float | None]]
 """By input: its lowest and its highest value. None stands for no bound, as JSON has no infinity."""
-Source = Literal["measured", "nearest_shape", "same_architecture", "same_vendor", "all_hardware", "default"]
+Source = Literal[
+    "measured", "range", "nearest_shape", "same_architecture", "same_vendor", "all_hardware", "default"
+]
 
 
 class Record:
@@ -82,6 +84,12 @@ class Result(Record):
     """For a range: where each config applies, and the sizes at which it was checked."""
     timed: Sequence[Timed] = ()
     """For a range: the sizes that were timed."""
+    sizes: Mapping[str, int] = field(default_factory=dict)
+    """For a range: where the config and the times above apply. The largest, unless one call was asked for."""
+    piece: int | None = None
+    """For one call within a range: the index of its piece."""
+    interpolated: bool = False
+    """Whether its times lie between those of two sizes that were timed."""
 
 
 @dataclass(frozen=True)
@@ -112,6 +120,8 @@ class Trial(Record):
     verified: bool = False
     """Whether it is `ok` by the kernel's reference, as far as `checked` says. False where there is none."""
     engine: str = DEFAULT_ENGINE
+    sizes: Mapping[str, int] = field(default_factory=dict)
+    """Where in a range it was tried."""
 
     @property
     def unverified(self) -> bool:
@@ -145,3 +155,6 @@ class HistoryPoint(Record):
     throttled: bool = False
     verified: bool = True
     """False where its kernel had no reference."""
+    sizes: Mapping[str, int] = field(default_factory=dict)
+    """For a range: its largest, which the config and the times are of."""
+    pieces: int = 0

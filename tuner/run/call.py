@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from tuner.device.device import Device
 from tuner.device.runs import CompileError
 from tuner.errors import TunerError, UsageError
 from tuner.guess.adviser import Adviser
+from tuner.guess.matching import tuned_as
 from tuner.kernel.catalog import Catalog
 from tuner.kernel.interface import Array, Arrays, Kernel
 from tuner.kernel.loading import blamed
@@ -137,7 +139,8 @@ def run(query: Query, device: Device, catalog: Catalog, case: Case, arrays: Mapp
         )
     adviser = Adviser(query)
     device.load("data", contents_of(case, arrays))
-    for guess in adviser.guesses(space, adapter.kind, "adapter"):
+    tuned = tuned_as(query, catalog, space, adapter.kind, "adapter")
+    for guess in chain(tuned, adviser.guesses(space, adapter.kind, "adapter")):
         try:
             outputs = device.outputs(guess.plan)
             break
@@ -153,6 +156,7 @@ def run(query: Query, device: Device, catalog: Catalog, case: Case, arrays: Mapp
         row
         and row.environment_id == adapter.environment_id
         and not query.kernels.changed(case.op, row.winner)
+        and all(guess.sizes in piece["checked"] for piece in guess.pieces)
     )
     if not proven and not space.loaded.watch.files.built_in:
         # Nothing else shows that a user's shader suits this call.

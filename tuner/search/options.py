@@ -1,8 +1,10 @@
 """What a user can ask of a study, and how a study reports as it goes."""
 
+import math
 from collections.abc import Sized
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from numbers import Integral
+from typing import Self
 
 from tuner.errors import TunerError, Unsupported, UsageError
 from tuner.model.adapter import Profile
@@ -17,10 +19,12 @@ class Options:
     trials: int | None = None
     """The most configs that the study of one case holds, stored ones included, once any has passed."""
     budget_s: float | None = None
-    """For each case."""
+    """For each case, or with `model` for all of them."""
     fresh: bool = False
     sampler: SamplerChoice = None
     """An Optuna sampler or the name of one, in place of ours."""
+    model: str | None = None
+    """The one that the cases belong to."""
 
     def __post_init__(self) -> None:
         if self.limits not in ("portable", "adapter"):
@@ -36,6 +40,17 @@ class Options:
                     f"the override of {name} must be a list of one or more values, not {values!r}"
                 )
         check_sampler(self.sampler)
+
+    @property
+    def is_shared(self) -> bool:
+        """Whether the cases share one budget."""
+        return bool(self.model and self.budget_s)
+
+    def after(self, spent_s: float) -> Self:
+        """For cases that a study must tune again at its end."""
+        if self.model and self.budget_s:
+            return replace(self, fresh=False, budget_s=max(math.ulp(0), self.budget_s - spent_s))
+        return replace(self, fresh=False)
 
 
 class Observer:

@@ -22,6 +22,7 @@ from tuner.measure.verify.oracle import Oracle
 from tuner.model.case import Case, Entry
 from tuner.model.plan import SIZE_LIMITS, Capabilities
 from tuner.model.results import StudyResult
+from tuner.search.budget import Budget
 from tuner.search.options import Observer, Options, Problem
 from tuner.search.session import Session
 from tuner.search.steps import Request
@@ -126,7 +127,7 @@ def tune_all(
         return
     query, head_start = open_query(), None
     # The adapter is still starting. Meanwhile, do what the first study is sure to need.
-    if _sure_to_run(query, catalog, entries[0], options):
+    if not options.is_shared and _sure_to_run(query, catalog, entries[0], options):
         head_start = Oracle(catalog.ops[entries[0].op], entries[0].case, device)
         _warm_up(catalog.ops[entries[0].op], entries[0].case)
     adapter = device.adapter
@@ -134,15 +135,19 @@ def tune_all(
     observer.notice(f"tuning on {adapter.kind}{software}")
 
     request: Request = "fresh" if options.fresh else "study"
-    tune = partial(Study.tune, request=request)
     with session(query, device, "study", observer) as shared:
-        outcomes = each_study(shared, catalog, entries, options, request, tune, head_start)
-        del head_start
-        for _ in entries:
-            device.take_turn(observer.notice)
-            outcome = next(outcomes)
-            with device.lending():
-                yield outcome
+        budget = Budget(shared, catalog, entries, options) if options.is_shared else None
+        if budget:
+            options = replace(options, budget_s=None)
+        for listed in budget.rounds() if budget else [entries]:
+            tune = partial(budget.tune if budget else Study.tune, request=request)
+            outcomes = each_study(shared, catalog, listed, options, request, tune, head_start)
+            head_start, request = None, "study"
+            for _ in listed:
+                device.take_turn(observer.notice)
+                outcome = next(outcomes)
+                with device.lending():
+                    yield outcome
 
 
 def _warm_up(loaded: LoadedKernel, case: Case) -> None:

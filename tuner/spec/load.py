@@ -11,7 +11,7 @@ from typing import Any, Literal
 from pydantic import ValidationError
 
 from tuner.errors import Unsupported, UsageError
-from tuner.model.case import Case, Entry, Metric, Tensor, Value
+from tuner.model.case import Case, Entry, Metric, ModelFacts, Tensor, Value
 from tuner.model.select import did_you_mean, near_names, op_named
 from tuner.model.tensor_names import Side, TensorNames
 from tuner.spec.dims import at_largest, range_of
@@ -113,10 +113,17 @@ class _Reader:
         self._places: dict[str, list[Location]] = {}
         self._arrays: Mapping[str, Any] = {}
         self._referred_values = 0
+        self._facts: Mapping[str, ModelFacts] = {}
 
     def entries(self) -> list[Entry]:
         spec = self._validate()
         self._arrays = spec.fixtureArrays
+        self._facts = {
+            name: ModelFacts(
+                one.cases, {dim: (low, high) for dim, (low, high) in one.dims.items()}, one.covered
+            )
+            for name, one in spec.models.items()
+        }
         self._note_unknown_keys(spec)
         if not spec.cases:
             self._note(("cases",), "the list is empty")
@@ -196,7 +203,9 @@ class _Reader:
             metrics=tuple(self._metrics(model, case, location)),
             knobs=knobs | _knobs(model) | {name: (value,) for name, value in model.tunables.items()},
             unsupported=reasons[0] if reasons else None,
-            models=model.models,
+            models={name: nodes for name, nodes in model.models.items() if nodes},
+            derived=model.derived,
+            model_facts={name: self._facts[name] for name in model.models if name in self._facts},
         )
 
     def _written(self, tensors: Mapping[str, TensorModel], side: Side, location: Location) -> dict[str, str]:

@@ -186,6 +186,7 @@ class CaseModel(Judged):
     attrs: Members = Field(default_factory=dict)
     dims: Annotated[dict[Name, Ends], _at_most(MAX_DIMS), _NullIsAbsent] = Field(default_factory=dict)
     models: Annotated[dict[Name, Natural], _at_most(MAX_MEMBERS), _NullIsAbsent] = Field(default_factory=dict)
+    derived: Annotated[dict[Name, Extent], _at_most(MAX_DIMS), _NullIsAbsent] = Field(default_factory=dict)
     inputs: Tensors = Field(default_factory=dict)
     outputs: Tensors = Field(default_factory=dict)
     bench: BenchModel = Field(default_factory=BenchModel)
@@ -198,10 +199,19 @@ class CaseModel(Judged):
     tunableSpace: Space = Field(default_factory=dict)
 
 
+class FactsModel(Model):
+    cases: Natural = 0
+    dims: Annotated[dict[Name, Ends], _at_most(MAX_MEMBERS), _NullIsAbsent] = Field(default_factory=dict)
+    covered: Annotated[Finite, Field(ge=0, le=1)] | None = None
+
+
 class SpecModel(Model):
     cases: Annotated[list[CaseModel], Field(fail_fast=True), _at_most(MAX_CASES)]
     tunableSpace: Space = Field(default_factory=dict)
     provenance: Any = None
+    models: Annotated[dict[Name, FactsModel], _at_most(MAX_MEMBERS), _NullIsAbsent] = Field(
+        default_factory=dict
+    )
     credit: Any = None
     fixtureArrays: dict[str, Any] = Field(default_factory=dict)
 

@@ -50,6 +50,8 @@ def history_of(events: Sequence[Event], kind: AdapterClass) -> list[HistoryPoint
                 changed=changes(before, software_of(event), winner),
                 throttled=winner.throttled,
                 verified=winner.verified,
+                sizes=winner.largest,
+                pieces=len(winner.pieces),
             )
         )
     return points

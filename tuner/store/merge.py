@@ -35,7 +35,7 @@ ADAPTER_TABLES = (db.classes, db.environments, db.instances)
 # no Plan without its shaders and no winner without its trials.
 STUDY_TABLES = (
     *(db.runs, db.departures, db.cases, db.case_names, db.shaders, db.plans, db.sources, db.studies),
-    *(db.trials, db.measurements, db.verdicts, db.events),
+    *(db.trials, db.measurements, db.verdicts, db.events, db.models, db.model_names),
 )
 _CALLS_A_TURN = 100
 _SAMPLES = db.measurements.c.samples_us

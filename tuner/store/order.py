@@ -20,7 +20,7 @@ _DIGITS = 13
 _LAST = select(
     *(
         select(func.max(table.c.id)).scalar_subquery()
-        for table in (db.runs, db.case_names, db.verdicts, db.measurements, db.events)
+        for table in (db.runs, db.case_names, db.model_names, db.verdicts, db.measurements, db.events)
     )
 )
 # These hold a clock's reading, or something random.

@@ -1,16 +1,21 @@
 """The one query layer, behind the command line, the Python API, the HTTP API and the pages."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar, cast
 
 from sqlalchemy import Column, ColumnElement, Connection, Select, Table, func, select
 
 from tuner.model.adapter import AdapterClass, Profile
 from tuner.model.case import Case, Config
+from tuner.model.expr import Sizes
+from tuner.model.makeup import Makeup
 from tuner.model.plan import Plan
+from tuner.model.ranges import piece_at
 from tuner.model.results import HistoryPoint, Result, Trial
+from tuner.model.sums import ModelTime, model_time
 from tuner.model.template import Template
+from tuner.model.timed import at_sizes, by_volume
 from tuner.store import schema as db
 from tuner.store.cache import Cache
 from tuner.store.calls import read_events
@@ -18,6 +23,7 @@ from tuner.store.database import Database
 from tuner.store.failures import Witnesses, barred_plans, failed_configs, failed_plans
 from tuner.store.history import history_of
 from tuner.store.kernels import Given, Kernels, Offered
+from tuner.store.models import read_models
 from tuner.store.ranking import BriefTrial, read_brief_trials
 from tuner.store.records import Event, study_id
 from tuner.store.rows import MAX_PARAMETERS, batches, collector_paused
@@ -113,6 +119,43 @@ class Query:
                     if row := rows.get((listing.case_id, class_id)):
                         yield self.result(snapshot, listing, row)
 
+    def models(self) -> dict[str, Makeup]:
+        """The stored models by name."""
+        return self._read("models", read_models)
+
+    def model_times(
+        self,
+        name: str,
+        makeup: Makeup,
+        kinds: Sequence[AdapterClass],
+        limits: Profile,
+        ladder: Sequence[Mapping[str, int]],
+    ) -> list[ModelTime]:
+        """For each of these classes that has a winner among the model's cases, at each of these sizes."""
+
+        def answer() -> list[ModelTime]:
+            listings = [Listing(one.op, one.name, one.case_id, ()) for one in makeup.members]
+            found: dict[str | None, dict[str, Result]] = {}
+            for result in self.winners(listings, [kind.id for kind in kinds], limits):
+                found.setdefault(result.class_id, {})[result.case_id] = result
+            return [
+                model_time(name, makeup, kind, found[kind.id], sizes, limits)
+                for kind in kinds
+                if kind.id in found
+                for sizes in ladder
+            ]
+
+        return self.cached(("model", name, makeup.id, limits, repr(ladder), *kinds), answer)
+
+    def largest_model_times(
+        self, models: Mapping[str, Makeup], kinds: Sequence[AdapterClass], limits: Profile
+    ) -> list[ModelTime]:
+        return [
+            one
+            for name, makeup in models.items()
+            for one in self.model_times(name, makeup, kinds, limits, makeup.ladder({})[:1])
+        ]
+
     def winner_counts(self, class_ids: Sequence[str], limits: Profile) -> Counter[str]:
         """By case id: how many of these classes have a winner."""
         return self._read(
@@ -150,6 +193,24 @@ class Query:
     def templates(self, template_ids: Collection[str]) -> dict[str, Template]:
         return self._with_shaders(template_ids, Template.from_json)
 
+    def plans_of(self, result: Result, sizes: Sizes | None = None) -> list[tuple[Result, Plan]]:
+        """A winner's Plan. For a range, that at `sizes`, or each piece's at its largest checked sizes."""
+        if not (result.pieces or sizes):
+            return [(result, plan) for plan in self.plans([str(result.plan_id)]).values()]
+        places = (
+            [sizes]
+            if sizes
+            else [
+                max(own, key=by_volume)
+                for piece in result.pieces
+                if (own := [one for one in piece["checked"] if piece_at(result.pieces, one) == piece])
+            ]
+        )
+        calls = [at_sizes(result, place) for place in places]
+        ids = [result.pieces[call.piece or 0]["template_id"] for call in calls]
+        templates = self.templates(ids)
+        return [(call, templates[key].bind(call.sizes)) for call, key in zip(calls, ids, strict=True)]
+
     def _with_shaders(self, plan_ids: Collection[str], make: Callable[[Any, Any], T]) -> dict[str, T]:
         contents = self._by_id(db.plans.c.content, plan_ids)
         wanted = {step["shader"] for content in contents.values() for step in content["passes"]}
@@ -179,28 +240,49 @@ class Query:
             raise snapshot.nothing_matches(f"study of {case}{sought(adapter, engine)}")
         return case_id, meant(kinds, adapter)
 
+    def samples(self, case_id: str) -> dict[str, Sizes]:
+        """By id, the largest first: the case itself, and the stored samples of its range."""
+        signature = select(db.cases.c.signature).filter_by(id=case_id).scalar_subquery()
+        query = select(*db.cases.c["id", "content"]).where(db.cases.c.signature == signature)
+
+        def read() -> dict[str, Sizes]:
+            contents = dict(self._rows(query))
+            if "range" not in contents.get(case_id, ()):
+                return {case_id: {}}
+            case, places = Case.from_json(contents[case_id]), [c["range"]["sizes"] for c in contents.values()]
+            # A case with other data has the same signature.
+            own = {case.at(sizes).id: sizes for sizes in sorted(places, key=by_volume, reverse=True)}
+            return {sample_id: sizes for sample_id, sizes in own.items() if sample_id in contents}
+
+        return self.cached(("samples", case_id), read)
+
     def trial_counts(self, case_id: str) -> Counter[str]:
         """By class id: the length of `study_trials`."""
         judged = select(db.verdicts.c.trial_id).where(db.verdicts.c.trial_id == db.trials.c.id).exists()
-        return self._per_study(case_id, db.trials, judged)
+        return self._per_study(tuple(self.samples(case_id)), db.trials, judged)
 
     def history_counts(self, case_id: str) -> Counter[str]:
         """By class id: the length of `study_history`."""
-        return self._per_study(case_id, db.events, db.events.c.winner.is_not(None))
+        return self._per_study((case_id,), db.events, db.events.c.winner.is_not(None))
 
-    def _per_study(self, case_id: str, table: Table, condition: ColumnElement[bool]) -> Counter[str]:
+    def _per_study(
+        self, case_ids: tuple[str, ...], table: Table, condition: ColumnElement[bool]
+    ) -> Counter[str]:
         kind = db.studies.c.class_id
         query = select(kind, func.count()).select_from(db.studies.join(table)).group_by(kind)
-        query = query.where(db.studies.c.case_id == case_id, condition)
-        return self.cached(("per_study", table.name, case_id), lambda: Counter(dict(self._rows(query))))
+        query = query.where(db.studies.c.case_id.in_(case_ids), condition)
+        return self.cached(("per_study", table.name, case_ids), lambda: Counter(dict(self._rows(query))))
 
     def trials(self, case: str, *, adapter: str | None = None, engine: str | None = None) -> list[Trial]:
         case_id, kinds = self.studies(case, adapter, engine)
         return [trial for kind in kinds for trial in self.study_trials(case_id, kind.id)]
 
     def study_trials(self, case_id: str, class_id: str) -> list[Trial]:
-        """Good trials first, fastest first."""
-        return self.database.read(lambda connection: read_trials(connection, case_id, class_id))
+        """Good trials first, fastest first. A range's come size by size, from the largest."""
+        samples = self.samples(case_id).items()
+        return self.database.read(
+            lambda c: [trial for one, sizes in samples for trial in read_trials(c, one, class_id, sizes)]
+        )
 
     def brief_trials(self, case_id: str, class_ids: Sequence[str]) -> dict[str, list[BriefTrial]]:
         """By class id: enough of `study_trials` to rank configs, oldest verdict first."""

@@ -184,6 +184,10 @@ class Winner:
         pieces = (mark for piece in self.pieces for mark in marks_of(piece, self.kernel_source))
         return [mark for mark in (self.plan_id, *pieces) if mark in barred] if barred else []
 
+    @property
+    def largest(self) -> dict[str, int]:
+        return {name: high for name, (_, high) in self.dims.items()} if self.dims else {}
+
     def offered(self, config: Config) -> bool:
         return config == self.config or all(v in self.knobs.get(name, [v]) for name, v in config.items())
 

@@ -89,6 +89,8 @@ case_names = _table(
     _field("metrics", Json),
     Index(None, "op", "name"),
 )
+models = _table("models", _field("content", Json))
+model_names = _table("model_names", _link("model_id", models), _field("name", Text))
 shaders = _table("shaders", _field("wgsl", Text))
 plans = _table("plans", _field("content", Json))
 sources = _table(

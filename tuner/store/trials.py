@@ -7,6 +7,7 @@ from typing import Any
 from sqlalchemy import Connection, Text, bindparam, cast, select
 
 from tuner.model.display import UNVERIFIED
+from tuner.model.expr import Sizes
 from tuner.model.results import Trial
 from tuner.store import schema as db
 from tuner.store.failures import barred_plans
@@ -50,7 +51,7 @@ _TIMINGS = (
 _ADAPTER = select(*db.classes.c["name", "engine"]).where(db.classes.c.id == bindparam("kind"))
 
 
-def read_trials(connection: Connection, case_id: str, class_id: str) -> list[Trial]:
+def read_trials(connection: Connection, case_id: str, class_id: str, sizes: Sizes) -> list[Trial]:
     study = {"study": study_id(case_id, class_id)}
     verdicts: Sequence[Any] = connection.execute(_VERDICTS, study).all()
     timings: Sequence[Any] = connection.execute(_TIMINGS, study).all()
@@ -87,6 +88,7 @@ def read_trials(connection: Connection, case_id: str, class_id: str) -> list[Tri
                     "class_id": class_id,
                     "verified": status == "ok" and not (detail and detail.get("message") == UNVERIFIED),
                     "engine": engine,
+                    "sizes": sizes,
                 },
             )
         )

@@ -145,5 +145,8 @@ def result_of(snapshot: Snapshot, listing: Listing, row: Standing, changed: list
             "dims": winner.dims,
             "pieces": winner.pieces,
             "timed": winner.timed,
+            "sizes": winner.largest,
+            "piece": None,
+            "interpolated": False,
         },
     )

@@ -13,6 +13,8 @@ from fastapi import APIRouter, Request, Response
 from tuner.errors import TunerError, UsageError
 from tuner.model.adapter import AdapterClass
 from tuner.model.results import HistoryPoint, Record, Result, Trial
+from tuner.model.sums import ModelTime
+from tuner.model.timed import BadSize
 from tuner.service.fleet.status import FleetStatus, fleet_status
 from tuner.store.snapshot import Environment
 from tuner.version import VERSION
@@ -119,13 +121,17 @@ def best(
     shape: inputs.Shapes = None,
     dtype: inputs.Dtype = "",
     attrs: inputs.Attrs = "",
+    dim: inputs.Dims = None,
     limits: Limits = "portable",
 ) -> Response:
     """The winners. A `case` or a `shape` gets a guess where nothing was measured: see `source`."""
     if not shape and (dtype or attrs):
         raise UsageError("dtype and attrs go with op and shape")
+    if dim and not case:
+        raise UsageError("dim goes with case")
     if not shape and not case:
         return _page(paging.winners(tuner.query(), adapter, engine, op, limits, window))
+    sizes = inputs.sizes_of(dim)
     try:
         results = tuner.best(
             *filter(None, [case]),
@@ -135,14 +141,38 @@ def best(
             shape=inputs.shapes_of(tuner, op, shape) if shape else None,
             dtype=dtype or "float32",
             attrs=inputs.attrs_of(attrs),
+            dims=sizes,
             limits=limits,
         )
     except UsageError as error:
-        if shape or tuner.query().snapshot().knows(case, op):
+        if shape or isinstance(error, BadSize) or tuner.query().snapshot().knows(case, op):
             raise
         # An unknown name is not found, here as for trials and history.
         raise TunerError(str(error)) from None
     return _page(window.of(results))
+
+
+@router.get("/models", response_model=Page[ModelTime])
+def models(
+    tuner: Served,
+    window: Paged,
+    model: inputs.Model = "",
+    dim: inputs.Dims = None,
+    adapter: Adapter = "",
+    engine: Engine = "",
+    limits: Limits = "portable",
+) -> Response:
+    """Imported models' sums of kernel times, by adapter. A named `model` also gets a few smaller sizes."""
+    sizes = inputs.sizes_of(dim)
+    try:
+        found = tuner.model_times(
+            model or None, dims=sizes, adapter=adapter or None, engine=engine or None, limits=limits
+        )
+    except UsageError as error:
+        if not model or isinstance(error, BadSize):
+            raise
+        raise TunerError(str(error)) from None
+    return _page(window.of(found))
 
 
 @router.get("/trials", response_model=Page[Trial])

@@ -13,12 +13,13 @@ from tuner.errors import UsageError
 from tuner.kernel.catalog import MAX_ELEMENTS
 from tuner.model.adapter import Profile, engine_named
 from tuner.model.case import Shape
+from tuner.model.timed import parse_sizes
 from tuner.web.paging import Window
 from tuner.web.reader import Reader
 
 DEFAULT_LIMIT, MAX_LIMIT = 100, 500
 MAX_TEXT, MAX_ATTRS_TEXT = 300, 1000
-MAX_SHAPES, MAX_RANK = 8, 12
+MAX_SHAPES, MAX_RANK, MAX_DIMS = 8, 12, 16
 # A user's kernel may find its output's shape by running its NumPy reference.
 MAX_ELEMENTS_OWN_KERNEL = 2**24
 
@@ -51,6 +52,7 @@ Engine = Annotated[
 ]
 Op = Annotated[str, AfterValidator(str.strip), _text("An op's name.")]
 Case = Annotated[str, AfterValidator(str.strip), _text("A case's name, or Op/name.")]
+Model = Annotated[str, AfterValidator(str.strip), _text("An imported model's name.")]
 Dtype = Annotated[str, _text("With `shape`: a dtype such as float16 or int32. The default is float32.")]
 Limits = Annotated[Profile, Query(description="WebGPU's default compute limits, or the adapter's own.")]
 Shapes = Annotated[
@@ -63,6 +65,10 @@ Shapes = Annotated[
     Query(
         max_length=MAX_SHAPES, description="With `op`: an input's shape, such as 3,1000,1000, once for each."
     ),
+]
+Dims = Annotated[
+    list[Annotated[str, StringConstraints(max_length=MAX_TEXT)]] | None,
+    Query(max_length=MAX_DIMS, description="A size within a range, such as T=15, once for each."),
 ]
 Attrs = Annotated[
     str, Query(max_length=MAX_ATTRS_TEXT, description="With `shape`: the op's attributes as a JSON object.")
@@ -80,6 +86,11 @@ def shapes_of(tuner: Tuner, op: str, texts: list[str]) -> list[Shape]:
     if max(counts) > (limit := MAX_ELEMENTS if built_in else MAX_ELEMENTS_OWN_KERNEL):
         raise UsageError(f"the shapes are too large: the limit for {op} is {limit:,} elements")
     return shapes
+
+
+def sizes_of(texts: list[str] | None) -> dict[str, int]:
+    """One text may also hold several, as a page's form sends them."""
+    return parse_sizes([part for text in texts or () for part in text.split(",") if part.strip()])
 
 
 def attrs_of(text: str) -> dict[str, Any]:

@@ -6,9 +6,10 @@ from urllib.parse import urlencode
 from fastapi import APIRouter, Path, Request
 from fastapi.responses import HTMLResponse
 
+from tuner.model.sums import ModelTime
 from tuner.service.fleet.status import fleet_status
 from tuner.web import views
-from tuner.web.inputs import Adapter, Case, Engine, Limits, Offset, Op, Served
+from tuner.web.inputs import Adapter, Case, Dims, Engine, Limits, Model, Offset, Op, Served, sizes_of
 from tuner.web.paging import Page, Window
 from tuner.web.render import TEMPLATES
 
@@ -30,8 +31,11 @@ def page(request: Request, template: str, status: int = 200, **values: Any) -> H
         own_limits = request.query_params.get("limits") == "adapter"
         return f"/{part}/{case_id}/{class_id}" + "?limits=adapter" * own_limits
 
+    def model_link(one: ModelTime) -> str:
+        return f"/model/{one.class_id}?" + urlencode({"name": one.model, "limits": one.limits})
+
     text = TEMPLATES.get_template(template).render(
-        served=True, relink=relink, study_link=study_link, **values
+        served=True, relink=relink, study_link=study_link, model_link=model_link, **values
     )
     return HTMLResponse(text, status, _HEADERS)
 
@@ -52,6 +56,15 @@ def overview(
     wanted = views.Filter(adapter, op, case, limits, regressed, engine)
     view = views.overview(tuner.query(), wanted, Window(CASES, offset), Window(ADAPTERS, column))
     return page(request, "overview.html", overview=view)
+
+
+@router.get("/model/{class_id}")
+def model(
+    request: Request, tuner: Served, class_id: Id, name: Model, dim: Dims = None, limits: Limits = "portable"
+) -> HTMLResponse:
+    return page(
+        request, "model.html", model=views.model(tuner.query(), name, class_id, limits, sizes_of(dim))
+    )
 
 
 @router.get("/study/{case_id}/{class_id}")

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from math import ceil, log2
 from typing import Any
 
 import pygal
@@ -13,13 +14,15 @@ from pygal.style import Style
 
 from tuner.model.case import Value, config_text
 from tuner.model.display import duration, engine_text, interval, software_text
+from tuner.model.ranges import Timed, sizes_text
 from tuner.model.results import HistoryPoint, Result, Trial
+from tuner.model.timed import in_order, volume
 
 X_KNOB, SERIES_KNOB = "WORKGROUP_SIZE", "VARIANT"
 # Past this ratio of slowest to fastest, a linear axis would hide the differences among the good configs.
 LOG_RATIO = 4
 MAX_COLUMNS, MAX_SERIES = 24, 8
-_DATE_TICKS = 5
+_DATE_TICKS, _LOG_TICKS = 5, 7
 _LOOK = {
     "width": 760,
     "height": 320,
@@ -68,6 +71,50 @@ def _in_order(values: set[Value]) -> list[Value]:
     return sorted(values, key=lambda value: (isinstance(value, str), value))
 
 
+def _round_times_us(low_us: float, high_us: float) -> list[float]:
+    ticks_us = (step * 10.0**power for power in range(-2, 9) for step in (1, 2, 5))
+    return [tick for tick in ticks_us if low_us <= tick <= high_us]
+
+
+def range_chart(winner: Result) -> Chart | None:
+    """The time over the size, with a colour for each piece. Several sizes count as their product."""
+    timed = in_order(winner.timed)
+    if len(across := sorted({volume(one["sizes"]) for one in timed})) < 2:
+        return None
+    times_us = [time_us for one in timed for time_us in (one["time_us"], one["default_us"]) if time_us]
+    low_us, high_us = min(times_us) / 1.15, max(times_us) * 1.15
+    measure = " × ".join(sorted(winner.dims))
+    # pygal gets the logarithms, so that both axes have labels at round values.
+    ends = log2(across[0]), log2(across[-1])
+    chart = pygal.XY(**_LOOK, x_title=_text(measure), xrange=ends, range=(log2(low_us), log2(high_us)))
+    ticks_us = _round_times_us(low_us, high_us)
+    ticks_us = (
+        ticks_us[:: ceil(len(ticks_us) / _LOG_TICKS)] if ticks_us[1:] else [min(times_us), max(times_us)]
+    )
+    chart.y_labels = [{"value": log2(tick), "label": duration(tick)} for tick in ticks_us]
+    powers = range(ceil(ends[0]), int(ends[1]) + 1, ceil((ends[1] - ends[0]) / _LOG_TICKS))
+    sizes = [1 << power for power in powers] if powers[1:] else [across[0], across[-1]]
+    chart.x_labels = [{"value": log2(size), "label": f"{size:,}"} for size in sizes]
+
+    def dot(one: Timed, time_us: float, what: str) -> dict[str, Any]:
+        tooltip = _text(f"{sizes_text(one['sizes'])}: {duration(time_us)}, {what}")
+        return {"value": (log2(volume(one["sizes"])), log2(time_us)), "tooltip": tooltip}
+
+    numbers = sorted({one["piece"] for one in timed})[:MAX_SERIES]
+    for number in numbers:
+        config = config_text(winner.pieces[number]["config"])
+        dots = [dot(one, one["time_us"], config) for one in timed if one["piece"] == number]
+        chart.add("", dots, dots_size=4)
+    if defaults := [dot(one, us, "the default config") for one in timed if (us := one["default_us"])]:
+        chart.add("", defaults, dots_size=2)
+    caption = f"The time at each timed size, over {measure}, on log scales"
+    return Chart(
+        _svg(chart, caption, len(numbers)),
+        [f"piece {number + 1}" for number in numbers],
+        caption + "." + " The dashed line is the default config." * bool(defaults),
+    )
+
+
 def study_chart(trials: Sequence[Trial], winner: Result | None, driver: str) -> Chart | None:
     """The fastest trial for each value of two knobs. A kernel without the usual two gets its first ones."""
     timed = [t for t in trials if t.status == "ok" and t.time_us and t.interval_us and t.driver == driver]
@@ -96,8 +143,7 @@ def study_chart(trials: Sequence[Trial], winner: Result | None, driver: str) -> 
         dots_size=3.5,
     )
     if logarithmic:
-        ticks_us = (step * 10.0**power for power in range(-2, 9) for step in (1, 2, 5))
-        chart.y_labels = [tick for tick in ticks_us if low_us <= tick <= high_us]
+        chart.y_labels = _round_times_us(low_us, high_us)
     chart.x_labels = [_text(str(x)) for x in _in_order(columns)]
     names = _in_order(set(fastest))
     for name in names:
@@ -170,7 +216,8 @@ def history_chart(points: Sequence[HistoryPoint]) -> Chart | None:
             uprights += [{"value": (at, low_us), "node": {"r": 0}}, top, (at, None)]
     if uprights:
         chart.add("", uprights, allow_interruptions=True)
-    caption = "The winner's time, run by run (UTC)"
+    at_largest = f" at {sizes_text(points[-1].sizes)}" * bool(points[-1].sizes)
+    caption = f"The winner's time{at_largest}, run by run (UTC)"
     notes = f". A dashed line marks a change of driver, {points[0].engine}, kernel or checks" * bool(uprights)
     notes += ". A red ring is a regression" * any(point.event in ("regressed", "revoked") for point in points)
     return Chart(_svg(chart, caption, len(cards)), cards, f"{caption}{notes}.")

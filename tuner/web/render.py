@@ -11,7 +11,22 @@ from pygments.lexers.wgsl import WgslLexer
 
 from tuner.model.adapter import driven_by
 from tuner.model.case import config_text
-from tuner.model.display import UNVERIFIED, duration, factor, interval, marks, software_text
+from tuner.model.display import (
+    UNVERIFIED,
+    counted,
+    dominant,
+    duration,
+    factor,
+    interval,
+    marks,
+    model_marks,
+    software_text,
+    span_text,
+    wins,
+)
+from tuner.model.ranges import dims_text, sizes_text
+from tuner.model.timed import in_order
+from tuner.model.wording import listed_sizes, tensor_text, wheres
 from tuner.version import VERSION
 from tuner.web.plots import card_name
 from tuner.wgsl.describing import describe
@@ -39,15 +54,31 @@ TEMPLATES = Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-TEMPLATES.globals |= {"driven_by": driven_by, "factor": factor, "version": VERSION, "UNVERIFIED": UNVERIFIED}
+TEMPLATES.globals |= {
+    "driven_by": driven_by,
+    "factor": factor,
+    "version": VERSION,
+    "UNVERIFIED": UNVERIFIED,
+    "tensor_text": tensor_text,
+    "wins": wins,
+}
 TEMPLATES.filters |= {
     "card_name": card_name,
     "coloured": _coloured,
     "config": config_text,
+    "counted": counted,
     "describe": describe,
+    "dims": dims_text,
+    "dominant": dominant,
     "duration": duration,
+    "in_order": in_order,
     "interval": interval,
+    "listed_sizes": listed_sizes,
     "marks": marks,
+    "model_marks": model_marks,
     "moment": _moment,
+    "sizes": sizes_text,
     "software": software_text,
+    "span": span_text,
+    "wheres": wheres,
 }

@@ -6,6 +6,8 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from tuner.errors import TunerError, UsageError
+from tuner.model.ids import content_id
+from tuner.model.sums import ModelTime
 from tuner.store.query import Query
 from tuner.web import views
 from tuner.web.paging import Window
@@ -18,6 +20,10 @@ TRIALS_SHOWN = Window(100)
 
 def _anchor(case_id: str, class_id: str) -> str:
     return f"#study-{case_id}-{class_id}"
+
+
+def _model_anchor(model: ModelTime) -> str:
+    return f"#model-{content_id(model.model)}-{model.class_id}"
 
 
 def write_report(query: Query, out: Path, wanted: views.Filter) -> int:
@@ -45,7 +51,9 @@ def write_report(query: Query, out: Path, wanted: views.Filter) -> int:
     text = TEMPLATES.get_template("report.html").generate(
         overview=overview,
         studies=(views.study(query, *pair, wanted.limits, TRIALS_SHOWN) for pair in pairs),
+        models=(views.model(query, one.model, one.class_id, wanted.limits, {}) for one in overview.models),
         study_link=_anchor,
+        model_link=_model_anchor,
         served=False,
         made_at=datetime.now(UTC),
     )

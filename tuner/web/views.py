@@ -8,14 +8,17 @@ from typing import Self
 from tuner.errors import TunerError
 from tuner.model.adapter import AdapterClass, Profile
 from tuner.model.case import Case, Config
+from tuner.model.expr import Sizes
 from tuner.model.plan import Plan
 from tuner.model.results import HistoryPoint, Result, Trial
 from tuner.model.select import folded
+from tuner.model.sums import ModelTime
+from tuner.model.timed import Bounds
 from tuner.store.query import Query
 from tuner.store.records import FAILURES
 from tuner.store.snapshot import Environment, Listing
 from tuner.web.paging import Page, Window
-from tuner.web.plots import Chart, history_chart, study_chart
+from tuner.web.plots import Chart, history_chart, range_chart, study_chart
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,8 @@ class Overview:
     ops: Sequence[str]
     engines: Sequence[str]
     environments: Mapping[str, Environment]
+    models: Sequence[ModelTime]
+    """At their largest sizes, on the adapters shown. Only an overview of all cases has them."""
 
 
 def overview(query: Query, wanted: Filter, rows: Window, columns: Window) -> Overview:
@@ -64,9 +69,41 @@ def overview(query: Query, wanted: Filter, rows: Window, columns: Window) -> Ove
     winners = {(snapshot.listings[r.op, r.case], str(r.class_id)): r for r in found}
     ops = list(dict.fromkeys(op for op, _ in snapshot.listings))
     engines = list(dict.fromkeys(kind.engine for kind in snapshot.classes.values()))
+    narrowed = wanted.op or wanted.case or wanted.regressed or rows.offset
+    models = [] if narrowed else query.largest_model_times(query.models(), adapters.items, wanted.limits)
     return Overview(
-        wanted, cases, adapters, winners, studied, len(regressed), revoked, ops, engines, snapshot.newest
+        wanted,
+        cases,
+        adapters,
+        winners,
+        studied,
+        len(regressed),
+        revoked,
+        ops,
+        engines,
+        snapshot.newest,
+        models,
     )
+
+
+@dataclass(frozen=True)
+class Model:
+    """A model on an adapter class."""
+
+    adapter: AdapterClass
+    dims: Bounds
+    sums: Sequence[ModelTime]
+    """From the largest sizes to the smallest."""
+    chosen: Sizes
+
+
+def model(query: Query, name: str, class_id: str, limits: Profile, chosen: Sizes) -> Model:
+    makeup, kind = query.models().get(name), query.snapshot().classes.get(class_id)
+    if not (
+        makeup and kind and (sums := query.model_times(name, makeup, [kind], limits, makeup.ladder(chosen)))
+    ):
+        raise TunerError("no case of such a model has a winner on this adapter")
+    return Model(kind, makeup.dims, sums, chosen)
 
 
 @dataclass(frozen=True)
@@ -102,7 +139,8 @@ class Study:
     winner: Result | None
     revoked: str | None
     """Why there is none, if there was one."""
-    plan: Plan | None
+    plans: Sequence[tuple[Result, Plan]]
+    """The winner's, or one for each piece of a range."""
     chart: Chart | None
     trials: Page[Trial]
     failures: Sequence[Failure]
@@ -112,7 +150,7 @@ class Study:
 def study(query: Query, case_id: str, class_id: str, limits: Profile, window: Window) -> Study:
     subject, trials = Subject.find(query, case_id, class_id), query.study_trials(case_id, class_id)
     winner = next(iter(query.winners(subject.names[:1], [class_id], limits)), None)
-    plan = query.plans([winner.plan_id])[winner.plan_id] if winner and winner.plan_id else None
+    plans = query.plans_of(winner) if winner else []
     alike = defaultdict(list)
     for trial in trials:
         # Being slow is no failure.
@@ -121,10 +159,12 @@ def study(query: Query, case_id: str, class_id: str, limits: Profile, window: Wi
     failures = [Failure(status, message, configs) for (status, message), configs in alike.items()]
     alarm = None if winner else query.alarms(limits).get((case_id, class_id))
     drivers = {trial.driver for trial in trials if trial.status == "ok" and trial.time_us}
-    chart = (
-        study_chart(trials, winner, query.snapshot().driver_to_show(class_id, drivers)) if drivers else None
-    )
-    return Study(subject, winner, alarm.cause if alarm else None, plan, chart, window.of(trials), failures)
+    if subject.case.range:
+        chart = range_chart(winner) if winner else None
+    else:
+        driver = query.snapshot().driver_to_show(class_id, drivers) if drivers else None
+        chart = None if driver is None else study_chart(trials, winner, driver)
+    return Study(subject, winner, alarm.cause if alarm else None, plans, chart, window.of(trials), failures)
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,64 @@
+"""The winner of a call that was tuned in another form: within a range, or spelled otherwise."""
+
+from collections.abc import Iterator
+
+from tuner.guess.adviser import Guess
+from tuner.guess.spellings import sample_for
+from tuner.kernel.catalog import Catalog
+from tuner.kernel.space import Space
+from tuner.model.adapter import AdapterClass, Profile
+from tuner.model.case import Case, Config
+from tuner.model.ranges import piece_at
+from tuner.store.failures import Witnesses
+from tuner.store.query import Query
+from tuner.store.winners import Standing
+
+
+def tuned_as(
+    query: Query, catalog: Catalog, space: Space, kind: AdapterClass, limits: Profile
+) -> Iterator[Guess]:
+    """Best first, and only Plans that today's kernel still makes. None if the very call has such a winner."""
+    call, cases = space.case, query.cases(space.case.op)
+    rows = query.cached(("own", call.op, kind.id, limits), lambda: query.standings([kind.id], cases, limits))
+
+    def rank(row: Standing) -> tuple[object, ...]:
+        case = cases[row.case_id]
+        stale = bool(row.changed or query.kernels.changed(call.op, row.winner))
+        # A bare call is most likely a model's, which reads its weights from memory.
+        other = case.signature != call.signature
+        return other, bool(case.range), stale, not case.weights, row.limits != limits, row.case_id
+
+    for row in sorted(rows, key=rank):
+        case = cases[row.case_id]
+        if case.signature == call.signature:
+            plan = space.plan(space.carried(row.winner.config))
+            if plan and plan.id == row.winner.plan_id:
+                return
+        elif sample := sample_for(catalog, case, call):
+            guess = _winner_at(query, space, sample, row)
+            if guess and not _has_failed(query, space, kind, guess.config):
+                yield guess
+
+
+def _winner_at(query: Query, space: Space, sample: Case, row: Standing) -> Guess | None:
+    if sample.range is None:
+        config = space.carried(row.winner.config)
+        plan = Space(space.loaded, sample, space.capabilities).plan(config)
+        return Guess(config, plan, "measured", None, row) if plan and plan.id == row.winner.plan_id else None
+    sizes = sample.range.sizes
+    if (piece := piece_at(row.winner.pieces, sizes)) is None:
+        return None
+    # It keeps its templates, so that a further size only binds one.
+    key = "range", row.case_id, space.loaded.folder, repr(space.capabilities)
+    whole = query.cached(key, lambda: Space(space.loaded, sample, space.capabilities))
+    config = space.carried(piece["config"])
+    for template in whole.templates(config):
+        if template.id == piece["template_id"]:
+            return Guess(config, template.bind(sizes), "range", None, row, sizes, [piece])
+    return None
+
+
+def _has_failed(query: Query, space: Space, kind: AdapterClass, config: Config) -> bool:
+    """In a study of this very call, which outranks checks at the sizes around it."""
+    failed = query.failed_plans(space.case, Witnesses.of(kind.engine, kind))
+    return bool(failed and (plan := space.plan(config)) and plan.id in failed)
