@@ -180,6 +180,9 @@ def compare(
     show(f"{found.op}/{found.case} on {name_under(found.adapter, found.engine)}: {found.verdict}")
     show(f"  now     {duration(found.time_us)}  {config_text(found.config)}")
     show(f"  before  {duration(found.previous_time_us)}  {config_text(found.previous_config)}")
+    for one in found.timed:
+        times = f"{duration(one['time_us'])}, was {duration(one['previous_time_us'])}"
+        show(f"  at      {sizes_text(one['sizes'])}: {times}")
     show(f"  ratio   {found.ratio:.3f} (95%: {low:.3f} to {high:.3f})")
     if span:
         show(f"  note    timed at {sizes_text(span.largest)} only, the largest of {dims_text(span.dims)}")

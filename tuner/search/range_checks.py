@@ -208,8 +208,8 @@ class RangeChecks:
                 record.passed[_key(visit.sizes)] = visit.level
                 record.max_abs_error = max(record.max_abs_error, candidate.verdict.max_abs_error or 0.0)
                 record.runs.append((sample.size_bytes, candidate.estimate_us))
-            else:
-                self._fail(record, sample, candidate.verdict)
+            if not candidate.ok or (visit.level == "hard" and visit.sizes == self._span.largest):
+                self._store(record, sample, candidate.verdict)
 
     def _sweep(self, some: Sequence[tuple[_Visit, Oracle]]) -> None:
         subjects = [{record: record.subject(visit.sample) for record in visit.alive} for visit, _ in some]
@@ -233,12 +233,12 @@ class RangeChecks:
                 if not subject.failure:
                     record.passed.setdefault(_key(visit.sizes), visit.level)
                 elif not record.failure:
-                    self._fail(record, visit.sample, subject.failure)
+                    self._store(record, visit.sample, at_sizes(subject.failure, visit.sample))
 
-    def _fail(self, record: _Record, sample: Case, verdict: Verdict) -> None:
-        """Only failures are stored. A pass without all the hard inputs must end none."""
-        record.failure, recorder = at_sizes(verdict, sample), self._recorder(sample)
-        recorder.verdict(record.part.config, record.plan(sample), record.failure)
+    def _store(self, record: _Record, sample: Case, verdict: Verdict) -> None:
+        """A failure, or the pass that stands for the whole case. One without all hard inputs must end none."""
+        record.failure, recorder = None if verdict.status == "ok" else verdict, self._recorder(sample)
+        recorder.verdict(record.part.config, record.plan(sample), verdict)
         recorder.commit()
 
     def _recorder(self, sample: Case) -> Recorder:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from tuner.kernel.pieces import Part
 from tuner.kernel.points import Mask, points_of
-from tuner.model.expr import Expr, evaluate, is_whole, names
+from tuner.model.expr import Expr, as_json, evaluate, is_whole, names
 from tuner.model.ranges import Range
 from tuner.wgsl.module import Module
 
@@ -27,7 +27,7 @@ USUAL_TILE = 64
 _VECTOR = 8
 # In elements of the tensors that vary, for one part: its ends with hard inputs, its other ends, and all its
 # remainders. References take about 30 ns an element.
-HARD_ELEMENTS, END_ELEMENTS, REMAINDER_ELEMENTS = 1 << 21, 1 << 24, 1 << 28
+HARD_ELEMENTS, END_ELEMENTS, REMAINDER_ELEMENTS = 2_000_000, 16_000_000, 160_000_000
 MAX_HARD_ENDS = 3
 # Where a range is too large to list, its ends are sought along each size, in so many of these steps.
 _STEPS, _REACH = (1 << 20, 1 << 10, 1), 1 << 10
@@ -122,19 +122,42 @@ def _table(span: Range, parts: Sequence[Part]) -> _Table:
 
 def tiles_of(span: Range, part: Part) -> list[Tile]:
     """Those that its template shows, and those that its shaders may make by themselves. Largest first."""
-    template = part.template
+    tiles = [_tile(expr, divisor) for expr, divisor in part.template.moduli]
+    shown = [names(expr) for expr, divisor in part.template.moduli if _VECTOR < divisor <= MAX_TILE]
     knobs = {value for value in part.config.values() if type(value) is int and value > 1}
-    tiles = list(template.moduli)
-    for step in template.body.passes:
+    counts: list[Expr] = [["*", 1, *shape] for shape in span.shapes.values()]
+    for step in part.template.body.passes:
         told = [expr for binding in step.bindings for _, _, expr in binding.fields if _is_extent(expr)]
+        told += counts if "arrayLength" in step.wgsl or "num_workgroups" in step.wgsl else []
         threads = Module(step.wgsl, step.constants, step.entry_point).workgroup_size() if told else ()
-        # Without a uniform, a shader has its sizes from its grid and its arrays' lengths.
-        for expr in told or span.dims:
-            divisors = {USUAL_TILE, *knobs}
-            if not any(names(own) == names(expr) and by > _VECTOR for own, by in template.moduli):
+        for expr in filter(names, told):
+            divisors = {USUAL_TILE, *(knob for knob in knobs if knob < USUAL_TILE)}
+            # Rows that the grid spreads out are not looped over, but a lone size may be both.
+            spread = len(names(expr)) > 1 and names(expr) <= names(["*", *step.grid])
+            divisors |= set() if spread else knobs - {*threads}
+            if not spread and names(expr) not in shown:
                 divisors |= {lanes * each for lanes in threads for each in (1, *knobs - {lanes})}
-            tiles += [(expr, divisor) for divisor in divisors if divisor <= MAX_TILE]
-    return sorted({repr(tile): tile for tile in tiles}.values(), key=lambda tile: (-tile[1], repr(tile)))
+            tiles += [_tile(expr, divisor) for divisor in divisors if divisor <= MAX_TILE]
+    distinct = {repr(tile): tile for tile in tiles if tile[1] > 1}
+    return sorted(distinct.values(), key=lambda tile: (-tile[1], repr(tile)))
+
+
+def _tile(expr: Expr, divisor: int) -> Tile:
+    """Without the numbers that are added or multiplied in, so that the same tile looks the same."""
+    match expr:
+        case ["+" | "-", inner, int()]:
+            return _tile(inner, divisor)
+        case ["*", *operands]:
+            factors = list(_factors(operands))
+            common = math.gcd(divisor, math.prod(one for one in factors if isinstance(one, int)))
+            first, *rest = sorted((one for one in factors if not isinstance(one, int)), key=repr)
+            return ["*", first, *rest] if rest else first, divisor // common
+    return expr, divisor
+
+
+def _factors(operands: Iterable[Expr]) -> Iterator[Expr]:
+    for one in map(as_json, operands):
+        yield from _factors(one[1:]) if isinstance(one, list) and one[0] == "*" else [one]
 
 
 def _is_extent(expr: Expr) -> bool:
@@ -169,7 +192,7 @@ def _remainders(
     expr, divisor = tile
     tiles, left = np.divmod(table.values(expr), divisor)
     after_full = tiles > 0
-    useful = np.where(np.isin(left, left[region & after_full]), holds & after_full, region)
+    useful = holds & np.where(np.isin(left, left[region & after_full]), after_full, np.isin(left, left[region]))
     order = np.concatenate([np.flatnonzero(useful & mask) for mask in (own, shared, True)])
     remainders, firsts = np.unique(left[order], return_index=True)
     places = np.arange(remainders.size)
