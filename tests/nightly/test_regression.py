@@ -6,7 +6,17 @@ import pytest
 
 from tests.search.rows import event, winner
 from tests.store.made_up import CARD, NEW_DRIVER
-from tuner.nightly.regression import HISTORY, baseline, cause_of, has_regressed, is_slower, needs_second_look
+from tuner.nightly.regression import (
+    HISTORY,
+    Slowdown,
+    baseline,
+    failure_cause,
+    has_regressed,
+    is_slower,
+    needs_second_look,
+    slowdown,
+    slowdown_cause,
+)
 from tuner.store.records import Verdict
 
 FIRST_NIGHTS = [event("chosen", winner(1)), event("kept", winner(2))]
@@ -93,6 +103,29 @@ def test_all_but_a_wrong_result_get_a_second_look_before_an_alarm(history, found
 
 def test_an_alarm_does_not_imply_that_a_winner_without_a_reference_was_verified():
     wrong = Verdict("wrong", detail={"message": "off"})
-    assert cause_of(wrong, 1) == "no longer verifies (wrong: off)"
-    assert cause_of(wrong, 1, was_verified=False) == "was never verified, and now fails (wrong: off)"
-    assert cause_of(replace(winner(2), verified=False), 1) == f"{cause_of(winner(2), 1)} (not verified)"
+    assert failure_cause(wrong, was_verified=True) == "no longer verifies (wrong: off)"
+    assert failure_cause(wrong, was_verified=False) == "was never verified, and now fails (wrong: off)"
+    assert (
+        slowdown_cause(Slowdown(1, 2), verified=False) == "100% slower: 2.00 µs, was 1.00 µs (not verified)"
+    )
+
+
+def ranged(*small_us, floor_us=None):
+    """Its first piece has these times, and its second is as ever."""
+    timed = [{"sizes": {"T": size}, "piece": 0, "time_us": us} for size, us in enumerate(small_us)]
+    timed.append({"sizes": {"T": 512}, "piece": 1, "time_us": 9000})
+    return replace(winner(9000), floor_us=floor_us, dims={"T": [0, 512]}, pieces=[{}, {}], timed=timed)
+
+
+def test_a_piece_regresses_by_half_of_its_sizes():
+    history = [ranged(10, 10, 10, 10)]
+    assert slowdown(history, ranged(10, 12, 10, 15), False) == (10, 15, " in piece 1 of 2, at T=3")
+    assert slowdown(history, ranged(10, 10, 10, 15), False) is None
+    assert slowdown(history, ranged(*[10.8] * 4), False) is None
+    assert slowdown(history, replace(ranged(*[20] * 4), settled=False), False) is None
+
+
+def test_a_busy_cpu_excuses_a_piece_that_the_floor_keeps_pace_with():
+    history = [ranged(1000, floor_us=100)]
+    assert slowdown(history, ranged(3000, floor_us=100), True)
+    assert not slowdown(history, ranged(3000, floor_us=250), True)

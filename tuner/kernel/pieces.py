@@ -9,7 +9,7 @@ from tuner.errors import Unsupported
 from tuner.kernel.points import Mask, Points
 from tuner.kernel.space import Space
 from tuner.model.case import Config
-from tuner.model.expr import Expr, Sizes
+from tuner.model.expr import Expr, Sizes, all_of
 from tuner.model.ranges import Piece, sizes_text
 from tuner.model.template import Template
 
@@ -67,3 +67,18 @@ def parts_of(space: Space, pieces: Iterable[Piece]) -> list[Part] | None:
             return None
         parts.append(Part(piece["when"], config, same[0]))
     return parts
+
+
+def carried_parts(space: Space, pieces: Iterable[Piece]) -> list[Part] | None:
+    """Stored pieces with today's templates of their configs, or None if those no longer cover the range."""
+    points, parts = space.points, []
+    left = np.ones(len(points), bool)
+    for piece in pieces:
+        config = space.carried(piece["config"])
+        templates = space.templates(config)
+        same = [Part(piece["when"], config, one) for one in templates if one.id == piece["template_id"]]
+        for part in same or [Part(all_of(piece["when"], one.guard), config, one) for one in templates]:
+            if (mask := left & points.where(part.when)).any():
+                parts.append(part)
+                left[mask] = False
+    return None if left.any() else parts

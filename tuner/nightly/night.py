@@ -88,7 +88,11 @@ def _look_after(study: Study, deadline: float, summary: Summary) -> None:
             return
     result = study.tune("study", deadline)
     summary.tuned.append(name)
-    if before and before.winner and before.winner.config != result.config:
+    if (
+        before
+        and before.winner
+        and before.winner.configs != ([piece["config"] for piece in result.pieces] or [result.config])
+    ):
         summary.new_winners.append(name)
 
 

@@ -2,7 +2,15 @@
 
 import statistics
 
-from tuner.nightly.regression import Regression, baseline, cause_of, has_regressed, needs_second_look, on_card
+from tuner.nightly.regression import (
+    Regression,
+    baseline,
+    failure_cause,
+    needs_second_look,
+    on_card,
+    slowdown,
+    slowdown_cause,
+)
 from tuner.search.steps import Step
 from tuner.search.study import Study
 from tuner.store.records import Winner
@@ -16,7 +24,8 @@ def recheck(study: Study, step: Step) -> Winner | Regression:
     if needs_second_look(history, found, software):
         found = study.remeasure(step, new_buffers=True)
     winner = found if isinstance(found, Winner) else None
-    if winner and not has_regressed(history, winner, software):
+    slower = slowdown(history, winner, software) if winner else None
+    if winner and not slower:
         # A kept winner says that the study is decided, so an unfinished one is left to `tune`.
         if not winner.settled:
             study.announce("unsettled", winner)
@@ -25,14 +34,19 @@ def recheck(study: Study, step: Step) -> Winner | Regression:
         return winner
 
     assert step.previous and step.previous.winner
-    before_us = statistics.median(earlier.time_us for earlier in history or [step.previous.winner])
+    if isinstance(found, Winner):
+        assert slower is not None
+        before_us, cause = slower.before_us, slowdown_cause(slower, verified=found.verified)
+    else:
+        before_us = statistics.median(earlier.time_us for earlier in history or [step.previous.winner])
+        cause = failure_cause(found, was_verified=step.previous.winner.verified)
     regression = Regression(
         op=study.entry.op,
         case=study.entry.name,
         adapter=adapter.name,
-        cause=cause_of(found, before_us, was_verified=step.previous.winner.verified),
+        cause=cause,
         before_us=before_us,
-        after_us=winner.time_us if winner else None,
+        after_us=slower.after_us if slower else None,
         changed=study.changes_since((on_card(step.events, adapter) or [step.previous])[-1]),
     )
     study.raise_alarm("regressed" if winner else "revoked", winner or step.previous.winner, str(regression))

@@ -53,7 +53,7 @@ class Appeals:
         A range's study may never come back to the sizes at which something failed, so all of those count.
         """
         space, by_case = state.space, defaultdict[str, list[Config]](list)
-        own = None if space.case.range else space.case.id
+        own, since = (None, state.reset_id) if space.case.range else (space.case.id, "")
         doubts = [one for one, *counts in failures if any(counts) and one.case_id != own]
         # Another config may generate the Plan that has failed.
         others = state.configs if doubts and state.small else []
@@ -62,7 +62,7 @@ class Appeals:
             by_case[found.case_id] += space.heirs(found.config)
             if found.plan_id in makers:
                 by_case[found.case_id].append(makers[found.plan_id])
-        return sum(self._retry(case_id, configs) for case_id, configs in by_case.items()) > 0
+        return sum(self._retry(case_id, configs, since) for case_id, configs in by_case.items()) > 0
 
     def for_guesses(self, configs: Sequence[Config]) -> None:
         """For configs that would be guesses, had they not failed on another shape."""
@@ -98,12 +98,12 @@ class Appeals:
             )
         recorder.commit()
 
-    def _retry(self, case_id: str, configs: Iterable[Config]) -> bool:
+    def _retry(self, case_id: str, configs: Iterable[Config], since: str = "") -> bool:
         """Runs today's Plan of each config that a failure there counts against. Tells whether any ran."""
         session = self._session
         candidates: dict[str, Candidate] = {}
         with self._visit(case_id) as (space, recorder):
-            stored, deep = recorder.load(self._limits), set()
+            stored, deep = recorder.load(self._limits, since), set()
             here = [failure for failure in stored.evidence.failures if failure.finding.case_id == case_id]
             final = {one.plan_id for one, *_ in here if _is_settled(one, stored, space.case)}
             for config in {config_key(config): config for config in configs}.values():

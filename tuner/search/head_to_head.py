@@ -12,9 +12,9 @@ from tuner.device.runs import Batch
 from tuner.errors import TunerError, UsageError
 from tuner.kernel.catalog import Catalog
 from tuner.kernel.loading import LoadedKernel
+from tuner.kernel.memory import require_host_memory
 from tuner.kernel.pieces import Part, regions
 from tuner.kernel.points import points_of
-from tuner.kernel.memory import require_host_memory
 from tuner.measure.stats import MIN_ROUNDS, Samples, ratio, summarise, usable
 from tuner.measure.stopwatch import Stopwatch, repeats_for
 from tuner.measure.verify.buffers import contents_of
@@ -27,8 +27,8 @@ from tuner.model.results import Record
 from tuner.search.session import Session
 from tuner.spec.data import generate_inputs
 from tuner.store.query import Query
-from tuner.store.snapshot import Listing
 from tuner.store.records import Winner
+from tuner.store.snapshot import Listing
 from tuner.store.standings import PROFILES, WINS
 
 MAX_ROUNDS = 60
@@ -143,7 +143,9 @@ def _bouts(query: Query, case: Case, now: Winner, before: Winner) -> list[_Bout]
         [Part(piece["when"], piece["config"], templates[piece["template_id"]]) for piece in one.pieces]
         for one in (now, before)
     ]
-    for (ours, here), (theirs, there) in product(*(zip(one, regions(points, one), strict=True) for one in sides)):
+    for (ours, here), (theirs, there) in product(
+        *(zip(one, regions(points, one), strict=True) for one in sides)
+    ):
         if ours.template.id != theirs.template.id and (both := np.flatnonzero(here & there)).size:
             places += [points[both[index]] for index in (-1, both.size // 2, both.size // 16)]
 

@@ -236,7 +236,7 @@ class RangeChecks:
                     self._store(record, visit.sample, at_sizes(subject.failure, visit.sample))
 
     def _store(self, record: _Record, sample: Case, verdict: Verdict) -> None:
-        """A failure, or the pass that stands for the whole case. One without all hard inputs must end none."""
+        """A failure, or the pass at the largest sizes. A pass without all hard inputs must end no failure."""
         record.failure, recorder = None if verdict.status == "ok" else verdict, self._recorder(sample)
         recorder.verdict(record.part.config, record.plan(sample), verdict)
         recorder.commit()

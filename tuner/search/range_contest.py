@@ -1,9 +1,10 @@
 """Measures a range's configs: the survey, the pieces, their checks, and the winner with its evidence."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from tuner.kernel.pieces import Part, parts_of
+from tuner.kernel.pieces import Part, carried_parts, parts_of
 from tuner.kernel.space import config_key
 from tuner.measure.bench import Bench, Candidate
 from tuner.measure.floor import Floor
@@ -78,6 +79,24 @@ class RangeContest(Contest):
                 continue
             if (winner := self._verified(parts)) is not None:
                 return replace(winner, complete=winner.complete and whole)
+
+    def remeasure(self) -> Winner | Verdict:
+        """The standing pieces, each verified and timed where it was before. A verdict says why one failed."""
+        assert self._step.previous and self._step.previous.winner
+        before = self._step.previous.winner
+        survey, parts = self._survey, carried_parts(self._space, before.pieces)
+        assert parts is not None
+        sizes, timed = survey.atlas.sizes, [one["sizes"] for one in before.timed]
+        numbers = {0, *(number for number, one in enumerate(sizes) if one in timed)}
+        applying = [next(n for n, part in enumerate(parts) if evaluate(part.when, one)) for one in sizes]
+        numbers |= {applying.index(n) for n in {*applying} - {applying[number] for number in numbers}}
+        survey.enter(part.config for part in parts)
+        self._checks.expect(parts)
+        survey.time(sorted(numbers), math.inf)
+        if survey.complete(parts) and (winner := self._verified(parts)):
+            return replace(winner, complete=before.complete)
+        keys = (config_key(part.config) for part in parts)
+        return next(survey.failures[key][1] for key in keys if key in survey.failures)
 
     def failures(self) -> str:
         count = len(self._survey.failures)

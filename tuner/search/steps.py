@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from tuner.kernel.pieces import parts_of
+from tuner.kernel.pieces import carried_parts, parts_of
 from tuner.model.case import Config
 from tuner.model.results import EventKind
 from tuner.search.offer import Offer
@@ -57,7 +57,7 @@ def next_step(stored: Stored, offer: Offer, state: SearchState, request: Request
     action: Action
     if request == "fresh" and stored.tried and not _resumes(stored, state):
         action = "reset"
-    elif request == "nightly" and _worth_rechecking(incumbent, stored, offer):
+    elif request == "nightly" and _worth_rechecking(previous, incumbent, stored, offer):
         action = "recheck"
     elif not finished:
         action = "search"
@@ -148,7 +148,9 @@ def _resumes(stored: Stored, state: SearchState) -> bool:
     return bool(stored.reset_id and undecided and (state.remaining or state.ranked()))
 
 
-def _worth_rechecking(incumbent: Config | None, stored: Stored, offer: Offer) -> bool:
+def _worth_rechecking(previous: Event | None, incumbent: Config | None, stored: Stored, offer: Offer) -> bool:
+    if incumbent is not None and previous and previous.winner and previous.winner.pieces:
+        return carried_parts(offer.space, previous.winner.pieces) is not None
     plan = None if incumbent is None else offer.space.plan(incumbent)
     return plan is not None and plan.id not in stored.refuted
 

@@ -1,17 +1,20 @@
 """Drops old raw samples. Every row stays, with its median, its interval and its count of samples."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import partial
+from typing import Any
 
 from sqlalchemy import Connection, select, update
 
 from tuner.errors import UsageError
+from tuner.model.case import Case
 from tuner.model.results import Record
 from tuner.store import schema as db
 from tuner.store.database import Database, pages
-from tuner.store.records import now
+from tuner.store.records import now, study_id
 
 MAX_DAYS = 36_500
 
@@ -63,7 +66,24 @@ def _shown(connection: Connection) -> set[str]:
         .join(db.measurements, timed.trial_id == db.events.c.trial_id)
         .where(timed.stage == "report", db.standings.c.winner.is_not(None))
     )
-    return {row.id for row in connection.execute(reports) if row.time_us == row.winner["time_us"]}
+    shown = {row.id for row in connection.execute(reports) if row.time_us == row.winner["time_us"]}
+    return shown.union(*_shown_of_ranges(connection))
+
+
+def _shown_of_ranges(connection: Connection) -> Iterator[set[str]]:
+    """For each range's winner, those behind its times at the other sizes."""
+    standing = select(*db.standings.c["class_id", "winner"], db.cases.c.content).join(db.cases)
+    timed = select(*db.measurements.c["id", "time_us"], db.trials.c.study_id).join(db.trials)
+    standings: Sequence[Any] = connection.execute(standing).all()
+    for class_id, winner, content in standings:
+        if winner and winner.get("timed"):
+            case = Case.from_json(content)
+            times_us = {
+                study_id(case.at(one["sizes"]).id, class_id): one["time_us"] for one in winner["timed"]
+            }
+            rows = connection.execute(timed.where(db.trials.c.study_id.in_(times_us)))
+            # Stored samples are rounded.
+            yield {row.id for row in rows if math.isclose(row.time_us, times_us[row.study_id], rel_tol=1e-5)}
 
 
 def _drop_samples(ids: Sequence[str], connection: Connection) -> None:

@@ -192,7 +192,9 @@ def _remainders(
     expr, divisor = tile
     tiles, left = np.divmod(table.values(expr), divisor)
     after_full = tiles > 0
-    useful = holds & np.where(np.isin(left, left[region & after_full]), after_full, np.isin(left, left[region]))
+    useful = holds & np.where(
+        np.isin(left, left[region & after_full]), after_full, np.isin(left, left[region])
+    )
     order = np.concatenate([np.flatnonzero(useful & mask) for mask in (own, shared, True)])
     remainders, firsts = np.unique(left[order], return_index=True)
     places = np.arange(remainders.size)
