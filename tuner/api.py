@@ -503,14 +503,12 @@ class Tuner:
             )
         from tuner.onnx.importer import import_model
 
-        ops = {op: loaded.kernel for op, loaded in self.catalog.ops.items()}
         listed = self._listing().values() if self._kernels else ()
         return import_model(
             user_path(model),
             user_path(out),
             dims=dims or {},
-            ops=ops,
-            checked=self.catalog.checked,
+            catalog=self.catalog,
             inputs=user_path(inputs) if isinstance(inputs, str | Path) else inputs,
             name=name,
             examples=[entry.case for entry in listed if not entry.unsupported],

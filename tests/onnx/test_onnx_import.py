@@ -9,28 +9,9 @@ import pytest
 from onnx import helper, numpy_helper
 
 from tuner import Tuner
-from tuner.errors import Unsupported, UsageError
-from tuner.kernel.loading import built_in
-from tuner.onnx.importer import import_model
+from tuner.errors import UsageError
 from tuner.spec.data import generate
 from tuner.spec.load import load_specs
-
-OPS = {
-    op: built_in()[op].kernel
-    for op in (
-        "Relu",
-        "Log",
-        "Sqrt",
-        "Softmax",
-        "ReduceSum",
-        "ReduceMean",
-        "Transpose",
-        "Add",
-        "Div",
-        "MatMul",
-        "Clip",
-    )
-}
 
 
 def model(graph, opset=18):
@@ -40,23 +21,14 @@ def model(graph, opset=18):
 @pytest.fixture
 def run(tmp_path):
     def run(proto, **dims):
-        checked = set()
-
-        def check(case):
-            checked.add(case.id)
-            if case.dtype not in ("float32", "float16"):
-                raise Unsupported(f"{case.dtype} is not supported")
-            return case
-
         path = tmp_path / "model.onnx"
         path.write_bytes(proto if isinstance(proto, bytes) else proto.SerializeToString())
-        report = import_model(path, tmp_path / "out", dims=dims, ops=OPS, checked=check)
+        report = Tuner().import_model(path, tmp_path / "out", dims=dims)
         entries = load_specs(report.files, notify=pytest.fail)
         assert all(entry.metrics and not entry.unsupported for entry in entries)
         return SimpleNamespace(
             report=report,
             entries=entries,
-            checked=checked,
             cases={entry.op: entry.case for entry in entries},
             reasons={group.op: group.reason for group in report.uncovered},
         )
@@ -100,7 +72,6 @@ def test_shapes_computed_in_the_graph(run):
     assert (result.report.covered_nodes, result.report.total_nodes, result.report.cases) == (5, 17, 4)
     assert result.reasons["Div"] == "it is arithmetic on shapes, which needs no GPU"
     assert result.reasons["Reshape"] == "it computes nothing, so it needs no kernel"
-    assert {entry.case.id for entry in result.entries} <= result.checked
     assert result.entries[0].metrics[0].amount == 2 * 3 * 2 * 5 * 5 * 4
 
 

@@ -1,5 +1,6 @@
 """Nodes with integers, several outputs or optional tensors, and kernels that name none."""
 
+import copy
 import json
 
 import numpy as np
@@ -39,12 +40,13 @@ def imported(tmp_path):
         )
         onnx.save(proto, tmp_path / "m.onnx")
         tuner = Tuner(kernel=kernel)
+        only = copy.copy(tuner.catalog)
+        only.ops = {op: only.ops[op]}
         report = import_model(
             tmp_path / "m.onnx",
             tmp_path / "out",
             dims={},
-            ops={op: tuner.catalog.ops[op].kernel},
-            checked=tuner.catalog.checked,
+            catalog=only,
             examples=[entry.case for entry in tuner.cases()] if spec else (),
         )
         if not report.covered:

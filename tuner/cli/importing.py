@@ -10,7 +10,7 @@ import typer
 from tuner.cli.app import AsJson, Kernels, app, open_tuner, pairs, written_path
 from tuner.cli.output import show, show_json, show_table
 from tuner.model.ranges import dims_text
-from tuner.onnx.report import Given, ImportReport, Share
+from tuner.onnx.report import UNKNOWN_SHAPE, Given, ImportReport, Share, Uncovered
 
 _NUMBER_OR_RANGE = re.compile(r"([-+]?[0-9]{1,20})(?:\s*\.\.\s*([-+]?[0-9]{1,20}))?")
 
@@ -60,13 +60,24 @@ def _show(report: ImportReport) -> None:
 
     show(str(report))
     if unknown := report.arithmetic.unknown_nodes:
-        show(f"The arithmetic of {unknown} node{'s' * (unknown > 1)} is unknown, and left out of the shares.")
+        show(
+            f"The arithmetic of {unknown} node{'s' * (unknown > 1)} is unknown. The tables divide up the rest."
+        )
     if report.dims:
         show(f"The shares are those at the largest sizes of {dims_text(report.dims)}.")
+    # One lost shape is one thing to mend, whatever ops follow it.
+    alike: dict[object, list[Uncovered]] = {}
+    for row in (row for row in report.uncovered if not row.is_free):
+        cause = row.reason[row.reason.find(UNKNOWN_SHAPE) :] if UNKNOWN_SHAPE in row.reason else row
+        alike.setdefault(cause, []).append(row)
     missing = [
-        (row.op, str(row.nodes), *shares(row.operations, row.size_bytes), row.reason)
-        for row in report.uncovered
-        if not row.is_free
+        (
+            first.op + (f" and {len(others)} more" if others else ""),
+            str(sum(row.nodes for row in (first, *others))),
+            *shares(first.operations, first.size_bytes),
+            str(cause) if others else first.reason,
+        )
+        for cause, (first, *others) in alike.items()
     ]
     covered = [
         (row.op, str(row.nodes), *shares(row.operations, row.size_bytes), str(row.cases))

@@ -15,7 +15,7 @@ from tuner.kernel.interface import Kernel
 from tuner.model.case import Case, Tensor
 from tuner.model.dtypes import DTYPES
 from tuner.model.select import without_domain
-from tuner.model.size import Trace
+from tuner.model.size import NotConstant, Trace
 from tuner.onnx.known import FEW_ELEMENTS, ONNX_DOMAINS, Call, Known, schema_of
 from tuner.onnx.names import input_names, output_names
 from tuner.spec.document import json_number
@@ -37,7 +37,7 @@ def case_of(call: Call, kernel: Kernel, opset: int, trace: Trace, examples: Sequ
     attrs = _attributes(call.node)
     if schema is None and any(known.shape is None for known in call.outputs):
         # The kernel's refusal says more than the shape that is unknown for it.
-        stated_outputs(call, kernel)
+        stated_outputs(call, kernel, trace)
 
     inputs, names = {}, input_names(kernel, examples, schema, len(call.inputs))
     unused, shaping = iter(names), _values_decide_shapes(call, schema)
@@ -99,45 +99,42 @@ def op_of(node: onnx.NodeProto, ops: Collection[str]) -> str:
     return bare if whole not in ops and bare in ops and not onnx.defs.has(bare) else whole
 
 
-def stated_outputs(call: Call, kernel: Kernel) -> list[Known] | None:
-    """Those that the kernel states for a node's inputs, if it does. Raises Unsupported as it does."""
-    given = dict(zip(kernel.inputs, call.inputs, strict=False))
+def stated_outputs(call: Call, kernel: Kernel, trace: Trace) -> Sequence[Tensor | None]:
+    """Those that the kernel states for a node's inputs, or none. Raises Unsupported as it does."""
+    given = {name: known for name, known in zip(kernel.inputs, call.inputs, strict=False) if known}
     names = kernel.outputs[: len(call.node.output)]
     if (
         not given
         or len(names) < len(call.node.output)
         or any(one and one.shape is None for one in call.inputs)
+        or set(kernel.inputs) - given.keys() - set(kernel.optional)
     ):
-        return None
-    shapes = {name: known.shape for name, known in given.items() if known and known.shape is not None}
-    dtypes = {name: known.dtype for name, known in given.items() if known}
-    if set(kernel.inputs) - shapes.keys() - set(kernel.optional):
-        return None
+        return ()
+    inputs = {name: replace(_tensor(known, trace), data=_listed(known)) for name, known in given.items()}
+    shapes = {name: tensor.shape for name, tensor in inputs.items()}
+    dtypes = {name: tensor.dtype for name, tensor in inputs.items()}
     try:
         attrs = _attributes(call.node)
         types = kernel.output_dtypes(dtypes, attrs)
         sizes = kernel.output_shape(shapes, attrs)
-        inputs = {name: Tensor(shapes[name], dtypes[name], _listed(given[name])) for name in shapes}
         renamed = kernel.renamed_outputs(Case(kernel.op, inputs, {}, attrs), None)
-    except (Unsupported, ValueError) as error:
+    except (ValueError, NotConstant) as error:
         raise Unsupported(str(error)) from None
     if types is None and kernel.dtypes:
         types = dict.fromkeys(names, next(iter(dtypes.values())))
     if sizes is None or types is None:
-        return None
+        return ()
     # A tensor in place stays as it is.
     shapes |= sizes if isinstance(sizes, Mapping) else {names[0]: sizes}
     dtypes |= types
     return [
-        Known.of(dtypes[name], shapes[name])
-        if name in shapes and name in dtypes
-        else Known.unknown("the kernel does not state it")
+        Tensor(shapes[name], dtypes[name]) if name in shapes and name in dtypes else None
         for name in map(renamed.get, names, names)
     ]
 
 
-def _listed(known: Known | None) -> dict[str, Any]:
-    values = known.few_values if known else None
+def _listed(known: Known) -> dict[str, Any]:
+    values = known.few_values
     return {} if values is None else {"kind": "values", "values": values.ravel().tolist()}
 
 

@@ -23,7 +23,8 @@ from tuner.spec.metrics import MetricError, MissingValue, evaluate
 from tuner.spec.models import MAX_RANK
 
 UNKNOWN = Cost(None, None)
-_RUNTIME_DOMAIN = "com.microsoft"
+CPU_LAYOUT_DOMAIN = "com.microsoft.nchwc"
+_RUNTIME_DOMAINS = ("com.microsoft", CPU_LAYOUT_DOMAIN)
 _VIEWS = frozenset(
     {"Constant", "Dropout", "Flatten", "Identity", "If", "Reshape", "Shape", "Size", "Squeeze", "Unsqueeze"}
 )
@@ -33,8 +34,8 @@ _PICKING = frozenset({
 })  # fmt: skip
 _MOVING = frozenset({
     "Compress", "Concat", "ConstantOfShape", "Expand", "EyeLike", "GatherElements", "GatherND", "OneHot",
-    "Pad", "ReverseSequence", "Scatter", "ScatterElements", "ScatterND", "Slice", "Split", "TensorScatter",
-    "Tile", "Trilu",
+    "Pad", "ReorderInput", "ReorderOutput", "ReverseSequence", "Scatter", "ScatterElements", "ScatterND",
+    "Slice", "Split", "TensorScatter", "Tile", "Trilu",
 })  # fmt: skip
 _BY_ELEMENT = frozenset({
     "Acos", "Acosh", "And", "ArgMax", "ArgMin", "Asin", "Asinh", "Atan", "Atanh", "BatchNormalization",
@@ -96,17 +97,30 @@ def _attention(inputs: Sequence[Shape], output: Shape, attrs: Mapping[str, Any])
     return 2 * keys * (math.prod(inputs[0]) + math.prod(output))
 
 
+def _projected_attention(past: int) -> Count:
+    """ONNX Runtime's, which multiplies its input by the weights first."""
+
+    def count(inputs: Sequence[Shape], output: Shape, attrs: Mapping[str, Any]) -> int:
+        tokens, (width, columns) = math.prod(inputs[0][:2]), inputs[1]
+        keys = inputs[0][1] + (inputs[past][3] if inputs[past:] and inputs[past] else 0)
+        return 2 * tokens * (width * columns + keys * (columns + output[2]) // 2)
+
+    return count
+
+
 _COUNTS: Mapping[str, Count] = {
     **dict.fromkeys(("LSTM", "GRU", "RNN", "DynamicQuantizeLSTM"), _recurrence),
     **dict.fromkeys(("MaxPool", "AveragePool", "LpPool"), _pool),
     **dict.fromkeys(
         ("QLinearMatMul", "QGemm", "DynamicQuantizeMatMul", "MatMulBnb4", "GemmFastGelu"), _product
     ),
-    "ConvInteger": _convolution(1),
+    **dict.fromkeys(("Conv", "ConvInteger"), _convolution(1)),
     "QLinearConv": _convolution(3),
     "STFT": _short_transforms,
     "Einsum": _einsum,
     "Attention": _attention,
+    "com.microsoft.Attention": _projected_attention(past=4),
+    "QAttention": _projected_attention(past=8),
 }
 
 
@@ -154,7 +168,7 @@ def cost_of_node(call: Call, kernel: Kernel | None, refused: Case | None) -> Cos
     """Of one that is not covered. `refused` is its case, if it makes one."""
     if not call.outputs or any(known.shape is None for known in call.tensors):
         return UNKNOWN
-    is_public = onnx_op(call.node) or call.node.domain == _RUNTIME_DOMAIN
+    is_public = onnx_op(call.node) or call.node.domain in _RUNTIME_DOMAINS
     op = call.node.op_type if is_public else ""
     written = sum(map(_size_bytes, call.outputs))
     read = [_size_bytes(known) for known in call.inputs if known]
@@ -165,18 +179,17 @@ def cost_of_node(call: Call, kernel: Kernel | None, refused: Case | None) -> Cos
 def _operations(call: Call, op: str, kernel: Kernel | None, refused: Case | None) -> int | None:
     if op in _MOVING or (kernel and kernel.bit_exact):
         return 0
-    # ONNX Runtime's Attention is another op than ONNX's.
-    if op in _COUNTS and (op != "Attention" or onnx_op(call.node)):
+    if count := _COUNTS.get(f"{call.node.domain}.{op}", _COUNTS.get(op)):
         attrs = {attribute.name: helper.get_attribute_value(attribute) for attribute in call.node.attribute}
         shapes = [(known and known.shape) or () for known in call.inputs]
         with suppress(LookupError, ValueError, TypeError, AttributeError):
-            return _COUNTS[op](shapes, call.outputs[0].shape or (), attrs)
+            return count(shapes, call.outputs[0].shape or (), attrs)
         return None
     if kernel and (kernel.import_hints.operations or type(kernel).operations is not Kernel.operations):
         # A kernel need not be able to count a call that it refuses.
-        for count in (partial(_hinted, kernel=kernel), kernel.operations):
+        for stated in (partial(_hinted, kernel=kernel), kernel.operations):
             with suppress(Exception):
-                if refused and (operations := count(refused)):
+                if refused and (operations := stated(refused)):
                     return int(operations)
         return None
     if kernel or op in _BY_ELEMENT:

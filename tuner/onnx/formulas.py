@@ -22,15 +22,15 @@ from tuner.model.ranges import sizes_text
 from tuner.model.size import NotConstant, Trace, least, most, node_of
 from tuner.onnx import symbolic
 from tuner.onnx.dims import Symbols, identifier
-from tuner.onnx.known import FEW_ELEMENTS, Inputs, Known, label, what_it_does
+from tuner.onnx.known import FEW_ELEMENTS, Call, Inputs, Known, Stated, label, what_it_does
 
 Column = tuple[int, ...]
 """A size at each probe."""
 
 
 class Formulas:
-    def __init__(self, symbols: Symbols, opsets: Mapping[str, int]) -> None:
-        self.symbols, self._opsets, probes = symbols, opsets, symbols.probes
+    def __init__(self, symbols: Symbols, opsets: Mapping[str, int], stated: Stated) -> None:
+        self.symbols, self._opsets, self._stated, probes = symbols, opsets, stated, symbols.probes
         self._largest = dict(probes[0])
         self.trace = Trace(symbols.ranges, self._largest)
         # The probes, and then every size of the ranges, or a large sample of them.
@@ -41,7 +41,7 @@ class Formulas:
         self._everywhere: dict[bytes, Expr] = {}
         self._simplest: dict[Expr, tuple[Expr, Column]] = {}
         self._by_column: dict[Column, Expr] = {}
-        self._inferred: dict[object, Sequence[symbolic.Inferred] | None] = {}
+        self._inferred: dict[object, Sequence[symbolic.Inferred]] = {}
         self.names: dict[Expr, str] = {}
         """The model's own, for the sizes that have one."""
         for name in (*symbols.ranges, *symbols.formulas, *symbols.written):
@@ -85,12 +85,19 @@ class Formulas:
         if any(known.formulas or known.elements for known in inputs if known):
             key = what_it_does(node), tuple(one and (one.key, one.formulas, one.elements) for one in inputs)
             if key not in self._inferred:
-                self._inferred[key] = None
-                with suppress(ValueError):
-                    self._inferred[key] = symbolic.infer(node, inputs, self._opsets)
+                self._inferred[key] = self._infer(node, inputs)
             told = self._inferred[key]
         return [
             self.joined(one, told[index] if told else None, label(node)) for index, one in enumerate(spreads)
+        ]
+
+    def _infer(self, node: onnx.NodeProto, inputs: Inputs) -> Sequence[symbolic.Inferred]:
+        with suppress(ValueError):
+            if inferred := symbolic.infer(node, inputs, self._opsets):
+                return inferred
+        return [
+            symbolic.Inferred(shape=tuple(expr.text(node_of(size)) for size in one.shape) if one else None)
+            for one in self._stated(Call(node, inputs), self.trace)
         ]
 
     def _chosen(

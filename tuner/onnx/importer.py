@@ -1,8 +1,9 @@
 """Spec files for the distinct calls in an ONNX model. This module needs the `onnx` extra."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from graphlib import CycleError
 from pathlib import Path
 from typing import Any
@@ -11,17 +12,19 @@ import numpy as np
 import onnx
 
 from tuner.errors import Unsupported, UsageError
+from tuner.kernel.catalog import Catalog
 from tuner.kernel.interface import Arrays, Kernel
 from tuner.model import expr
-from tuner.model.case import Case
+from tuner.model.case import Case, Tensor
 from tuner.model.ids import content_id
+from tuner.model.size import Trace
 from tuner.onnx import runtime
 from tuner.onnx.cases import op_of, stated_outputs
 from tuner.onnx.cost import cost_of_case
 from tuner.onnx.dims import Symbols, bind_dims
 from tuner.onnx.formulas import Formulas
 from tuner.onnx.inference import Inference
-from tuner.onnx.known import Call, Known, name_of
+from tuner.onnx.known import Call, name_of
 from tuner.onnx.model_file import default_name, opsets_of, read_model
 from tuner.onnx.nodes import Nodes
 from tuner.onnx.ranged import Ranged
@@ -39,15 +42,14 @@ def import_model(
     out: Path,
     *,
     dims: Mapping[str, Given],
-    ops: Mapping[str, Kernel],
-    checked: Callable[[Case], Case],
+    catalog: Catalog,
     examples: Sequence[Case] = (),
     inputs: Path | Arrays | None = None,
     name: str | None = None,
 ) -> ImportReport:
-    """Write a spec file in `out` for each op of `ops` that the model calls.
+    """Write a spec file in `out` for each op of the catalog that the model calls.
 
-    `dims` gives the model's symbolic sizes, and so do `inputs`, which it is run on. `checked` is a catalog's.
+    `dims` gives the model's symbolic sizes, and so do `inputs`, which it is run on.
     `examples` are the cases of the kernels' own specs, which name the tensors that a kernel does not.
     """
     if name is not None and not (
@@ -62,14 +64,16 @@ def import_model(
     samples = None if arrays is None else {key: np.asarray(array) for key, array in arrays.items()}
     proto = read_model(model, to_run=samples is not None)
     symbols = bind_dims(proto.graph, dims, samples)
-    formulas = Formulas(symbols, opsets_of(proto))
+    ops = {op: loaded.kernel for op, loaded in catalog.ops.items()}
+    stated = partial(_stated, ops)
+    inference, formulas = Inference(proto, stated), Formulas(symbols, opsets_of(proto), stated)
     try:
-        calls, data_mark = _traced(proto, model.parent, formulas, ops, samples)
+        calls, data_mark = _traced(proto, model.parent, inference, formulas, samples)
     except CycleError:
         raise UsageError(f"{model}: not a valid ONNX model: its graph has a cycle") from None
     name = name or default_name(model) + _sizes_mark(symbols) + data_mark
 
-    nodes, tally = Nodes(ops, checked, examples, formulas, opsets_of(proto)[""]), Tally()
+    nodes, tally = Nodes(catalog, examples, formulas, opsets_of(proto)[""]), Tally()
     counts, first_nodes = Counter[str](), dict[str, str]()
     for call in calls:
         outcome = nodes.outcome(call)
@@ -87,33 +91,30 @@ def import_model(
                 "models": {name: count},
                 "provenance": {"model": model.name, "nodes": count, "first": first_nodes[key]},
                 **_content(nodes.cases[key]),
-                "bench": {"metrics": _metrics(checked(case.plain), ops[case.op])},
+                "bench": {"metrics": _metrics(catalog.checked(case.plain), ops[case.op])},
             }
         )
-    arithmetic = tally.share("operations")
+    share = tally.share("operations").share
     summary = {
         "cases": len(counts),
         "dims": {dim: list(ends) for dim, ends in symbols.ranges.items()},
-        "covered": None if arithmetic.unknown_nodes else round(arithmetic.share, 6),
+        "covered": share and round(share, 6),
     }
     return tally.report(name, symbols.ranges, add_model(out, name, summary, specs))
 
 
+def _stated(ops: Mapping[str, Kernel], call: Call, trace: Trace) -> Sequence[Tensor | None]:
+    """Where a kernel refuses a node, a library may still know its shapes."""
+    with suppress(Unsupported):
+        if kernel := ops.get(op_of(call.node, ops)):
+            return stated_outputs(call, kernel, trace)
+    return ()
+
+
 def _traced(
-    model: onnx.ModelProto,
-    folder: Path,
-    formulas: Formulas,
-    ops: Mapping[str, Kernel],
-    samples: Arrays | None,
+    model: onnx.ModelProto, folder: Path, inference: Inference, formulas: Formulas, samples: Arrays | None
 ) -> tuple[list[Call], str]:
     """The nodes, and a mark for the model's name that tells runs apart where their data matters."""
-
-    def by_kernel(call: Call) -> list[Known] | None:
-        with suppress(Unsupported):
-            return stated_outputs(call, ops[op]) if (op := op_of(call.node, ops)) in ops else None
-        return None
-
-    inference = Inference(model, by_kernel)
     tracer = Tracer(inference, formulas, {})
     calls = list(tracer.calls(model.graph))
     for dim in sorted(set(formulas.symbols.doubtful) - tracer.needed_symbols):

@@ -16,6 +16,7 @@ from onnx import helper, numpy_helper
 from onnx.external_data_helper import uses_external_data
 from onnx.reference import ReferenceEvaluator
 
+from tuner.model.size import Trace
 from tuner.onnx import runtime, symbolic
 from tuner.onnx.known import (
     FEW_ELEMENTS,
@@ -23,6 +24,7 @@ from tuner.onnx.known import (
     Call,
     Inputs,
     Known,
+    Stated,
     domain_of,
     label,
     onnx_op,
@@ -45,9 +47,6 @@ _FOLDED_OPS = frozenset({
 _SIZED_BY_VALUES = frozenset(
     {"Compress", "If", "Loop", "NonMaxSuppression", "NonZero", "Range", "Resize", "Unique", "Upsample"}
 )
-
-Stated = Callable[[Call], Sequence[Known] | None]
-"""Tells the outputs that a kernel states for a node, where it does."""
 
 
 class _Refused(Exception):
@@ -149,7 +148,8 @@ class Inference:
         return [Known(types.get(name, onnx.TypeProto())) for name in node.output]
 
     def _by_kernel(self, node: onnx.NodeProto, inputs: Inputs) -> Sequence[Known] | None:
-        return self._stated(Call(node, inputs))
+        stated = self._stated(Call(node, inputs), Trace({}, {}))
+        return [Known.of(one.dtype, one.shape) if one else NOTHING for one in stated]
 
     def _by_library(self, node: onnx.NodeProto, inputs: Inputs) -> list[Known]:
         return [

@@ -1,6 +1,6 @@
 """What is known of a model's tensors and nodes before it runs."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
@@ -10,8 +10,10 @@ import onnx
 from numpy.typing import NDArray
 from onnx import helper
 
-from tuner.model.case import Shape
+from tuner.model.case import Shape, Tensor
 from tuner.model.expr import Expr
+from tuner.model.size import Trace
+from tuner.onnx.report import UNKNOWN_SHAPE
 from tuner.spec.models import MAX_RANK
 
 ONNX_DOMAINS = ("", "ai.onnx")
@@ -73,7 +75,7 @@ class Known:
 
     @property
     def unknown_shape(self) -> str:
-        return f"a shape is unknown: {self.why_unknown}"
+        return UNKNOWN_SHAPE + self.why_unknown
 
     @property
     def few_values(self) -> NDArray[Any] | None:
@@ -106,6 +108,10 @@ class Call:
     @property
     def tensors(self) -> list[Known]:
         return [known for known in (*self.inputs, *self.outputs) if known]
+
+
+Stated = Callable[[Call, Trace], Sequence[Tensor | None]]
+"""Tells the outputs that a kernel states for a node, if any. Sizes that vary are those of the trace."""
 
 
 def onnx_op(node: onnx.NodeProto) -> str | None:

@@ -1,14 +1,16 @@
 """What becomes of each node: its cases, or the reason why it has none, and its cost."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from tuner.errors import Unsupported
-from tuner.kernel.interface import Kernel
+from tuner.kernel.catalog import Catalog
+from tuner.kernel.space import Space
 from tuner.model.case import Case
 from tuner.model.ids import content_id
+from tuner.model.plan import Capabilities
 from tuner.onnx.cases import call_id, case_of, op_of, parts_of
-from tuner.onnx.cost import UNKNOWN, cost_of_case, cost_of_node, why_free
+from tuner.onnx.cost import CPU_LAYOUT_DOMAIN, UNKNOWN, cost_of_case, cost_of_node, why_free
 from tuner.onnx.data import with_data
 from tuner.onnx.formulas import Formulas
 from tuner.onnx.known import Call, what_it_does
@@ -26,17 +28,9 @@ class Outcome:
 
 
 class Nodes:
-    """`checked` fills in a case's outputs, and raises Unsupported or ValueError if it refuses it."""
-
-    def __init__(
-        self,
-        ops: Mapping[str, Kernel],
-        checked: Callable[[Case], Case],
-        examples: Sequence[Case],
-        formulas: Formulas,
-        opset: int,
-    ) -> None:
-        self._ops, self._checked, self._examples = ops, checked, examples
+    def __init__(self, catalog: Catalog, examples: Sequence[Case], formulas: Formulas, opset: int) -> None:
+        self._ops = ops = {op: loaded.kernel for op, loaded in catalog.ops.items()}
+        self._catalog, self._examples = catalog, examples
         self._formulas, self._opset = formulas, opset
         self._splits = {
             op: split for kernel in ops.values() for op, split in kernel.import_hints.splits.items()
@@ -75,10 +69,11 @@ class Nodes:
             elif op in self._splits:
                 parts = parts_of(call, self._splits[op], self._ops, trace)
             else:
-                lost = next((one for one in call.tensors if one.shape is None), None)
-                raise Unsupported("no kernel for this op" + (f"; {lost.unknown_shape}" if lost else ""))
+                raise Unsupported(_no_kernel(call))
             largest = [self._whole(concrete(part, trace.sizes)) for part in parts]
-            cost = sum((cost_of_case(self._checked(one), self._ops[one.op]) for one in largest), Cost())
+            cost = sum(
+                (cost_of_case(self._catalog.checked(one), self._ops[one.op]) for one in largest), Cost()
+            )
             cases = dict(keyed := list(map(self._keyed, parts, largest)))
         except Unsupported as error:
             refused = concrete(parts[0], trace.sizes) if kernel and parts else None
@@ -89,11 +84,15 @@ class Nodes:
     def _whole(self, case: Case) -> Case:
         """With its outputs. Raises Unsupported for one that cannot be tuned."""
         try:
-            checked = self._checked(case)
+            checked = self._catalog.checked(case)
         except ValueError as error:
             raise Unsupported(str(error)) from None
         if checked.is_empty:
             raise Unsupported("its output is empty")
+        if checked.range:
+            # A kernel that needs its sizes as constants says so only when it plans.
+            space = Space(self._catalog.ops[case.op], checked, Capabilities())
+            space.plan(space.default)
         return case if case.outputs else checked
 
     def _keyed(self, part: Case, largest: Case) -> tuple[str, Ranged]:
@@ -105,3 +104,10 @@ class Nodes:
         if key in self.cases:
             return key, self.cases[key]
         return key, replace(found, case=self._whole(with_data(found.case, kernel)))
+
+
+def _no_kernel(call: Call) -> str:
+    if call.node.domain == CPU_LAYOUT_DOMAIN:
+        return "ONNX Runtime has laid it out for a CPU; optimize with ORT_ENABLE_EXTENDED at most"
+    lost = next((known for known in call.tensors if known.shape is None), None)
+    return "no kernel for this op" + (f", and {lost.unknown_shape}" if lost else "")

@@ -65,11 +65,13 @@ def ranged(call: Case, largest: Case, kernel: Kernel, formulas: Formulas) -> Ran
             shapes[name] = _by_kernel(kernel, largest, shapes, dims, name)
     span = Range(dims, shapes, {name: high for name, (_, high) in dims.items()})
     case = replace(largest, range=span).at(span.largest)
-    if any(not case.at(corner).output.count for corner in span.corners):
-        # A call without output needs no kernel, as when a cache is still empty.
-        case = replace(
-            case, range=replace(span, dims={name: (max(1, a), b) for name, (a, b) in dims.items()})
-        )
+    # A call without output needs no kernel, as when a cache is still empty.
+    needed = {
+        name: (1, high)
+        for name, (low, high) in dims.items()
+        if not low and case.at(span.largest | {name: 0}).is_empty
+    }
+    case = replace(case, range=replace(span, dims=dims | needed))
     known = formulas.symbols.ranges.keys()
     return Ranged(
         case, {name: size for size, name in own.items() if size != name and expr.names(size) <= known}

@@ -7,6 +7,8 @@ from typing import Any
 
 Given = int | tuple[int, int] | str
 """A symbolic size: a number, the least and the most, or an expression over the other sizes."""
+# In a reason, this comes before the cause.
+UNKNOWN_SHAPE = "a shape is unknown: "
 
 
 @dataclass(frozen=True)
@@ -29,21 +31,22 @@ class Share:
     total: int
     """Of the nodes whose cost is known."""
     unknown_nodes: int
-    """The others. None of them is covered, so with any the share is only an upper bound."""
+    """The others. None of them is covered."""
 
     @property
-    def share(self) -> float:
-        return self.of(self.covered) if self.total else 1.0
+    def share(self) -> float | None:
+        """From 0 to 1, or None while the cost of some node is unknown."""
+        return None if self.unknown_nodes else self.of(self.covered) if self.total else 1.0
 
     def of(self, amount: int) -> float:
         return amount / self.total if self.total else 0.0
 
     def __str__(self) -> str:
-        if self.unknown_nodes and not self.total:
-            return "an unknown share"
         # Rounded down, so that 100% means all.
         thousandths = self.covered * 1000 // self.total if self.total else 1000
-        return f"{'at most ' * bool(self.unknown_nodes)}{thousandths / 10:g}%"
+        if not self.unknown_nodes:
+            return f"{thousandths / 10:g}%"
+        return "an unknown share" + (f" (below {(thousandths + 1) / 10:g}%)" if thousandths < 999 else "")
 
 
 @dataclass(frozen=True)

@@ -92,6 +92,11 @@ class Tracer:
                     raise UsageError(f"{misfit}; the model cannot run so{where}, check --dim")
                 outputs = [Known.unknown(misfit, impossible=True)]
             found.append(outputs)
+        fails = [next((known for known in outputs if known.impossible), None) for outputs in found]
+        for probe, failed in zip(self._symbols.probes, fails, strict=True):
+            if sure and failed and not all(fails):
+                cause = f"the model cannot run so at {sizes_text(probe)}, check --dim"
+                raise UsageError(f"{failed.why_unknown}; {cause}")
         return found
 
     def _settled(
