@@ -63,6 +63,8 @@ def _show(report: ImportReport) -> None:
         show(
             f"The arithmetic of {unknown} node{'s' * (unknown > 1)} is unknown. The tables divide up the rest."
         )
+    if report.undecided:
+        show(f"Both branches of If {report.undecided[0]!r} are counted; --inputs or --dim FLAG=1 picks one.")
     if report.dims:
         show(f"The shares are those at the largest sizes of {dims_text(report.dims)}.")
     # One lost shape is one thing to mend, whatever ops follow it.

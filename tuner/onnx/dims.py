@@ -7,10 +7,11 @@ import re
 import shlex
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Integral
 
+import numpy as np
 import onnx
 from onnx import helper
 
@@ -83,6 +84,13 @@ class Symbols:
                 dim.dim_value = sizes[dim.dim_param]
         return Known(type_, symbols=frozenset(symbols))
 
+    def input(self, value: onnx.ValueInfoProto, probe: int) -> Known:
+        known, flag = self.stated(value, probe), self.sizes[probe].get(value.name)
+        array = np.full(known.shape or (), flag, bool) if flag is not None and _is_flag(value) else None
+        return replace(
+            known, value=array, from_data=True, why_unknown=f"the input {value.name!r} has no shape"
+        )
+
     def formula(self, text: str) -> "Expr | None":
         """Of a text in the model's shapes."""
         with suppress(ValueError, KeyError):
@@ -104,8 +112,11 @@ def bind_dims(graph: onnx.GraphProto, dims: Mapping[str, Given], samples: Arrays
             if dim.dim_value < 0 or (not dim.HasField("dim_value") and _NO_NAME.fullmatch(dim.dim_param)):
                 dim.dim_param = f"{value.name}:{axis}"
     places, written = _places(inputs), _places([*inputs, *graph.value_info, *graph.output])
-    of_inputs = _with_words(places)
-    given = _by_the_models_names(dims, _with_words(written), places)
+    flags = [value.name for value in inputs if _is_flag(value)]
+    of_inputs = [*_with_words(places), *flags]
+    given = _by_the_models_names(dims, [*_with_words(written), *flags], [*places, *flags])
+    for name in (name for name in flags if given.get(name, 0) not in (0, 1)):
+        raise UsageError(f"--dim {name}: this input is a boolean, so it takes 0 or 1")
     doubtful = given.keys() - of_inputs
     if samples is not None:
         if any(not isinstance(size, Integral) for size in given.values()):
@@ -147,6 +158,12 @@ def identifier(text: str, taken: Collection[str]) -> str:
         name = f"size_{name}".rstrip("_")
     numbered = (f"{name}_{number}" for number in itertools.count(2))
     return next(one for one in itertools.chain([name], numbered) if one not in taken)
+
+
+def _is_flag(value: onnx.ValueInfoProto) -> bool:
+    """Such an input picks a branch, as between a decoder's first step and its later ones."""
+    known = Known(value.type)
+    return known.dtype == "bool" and known.shape in ((), (1,))
 
 
 def _places(values: Iterable[onnx.ValueInfoProto]) -> dict[str, str]:
@@ -218,13 +235,13 @@ def _defined(name: str, text: str, formulas: Mapping[str, Expr]) -> Expr:
 def _sampled(graph: onnx.GraphProto, samples: Arrays, given: Mapping[str, Given]) -> dict[str, Given]:
     """With the sizes that the arrays have."""
     sizes, sources = dict(given), dict.fromkeys(given, "--dim")
-    inputs = {value.name: value.type for value in model_inputs(graph)}
+    inputs = {value.name: value for value in model_inputs(graph)}
     for name in sorted(samples.keys() - {value.name for value in graph.input}):
         raise UsageError(f"--inputs: the model has no input {name!r}; it has: {', '.join(inputs)}")
-    for name, type_ in inputs.items():
+    for name, value in inputs.items():
         if name not in samples:
             raise UsageError(f"--inputs: there is no array for {name!r}")
-        array, tensor, dtype = samples[name], type_.tensor_type, Known(type_).dtype
+        array, tensor, dtype = samples[name], value.type.tensor_type, Known(value.type).dtype
         dims = [dim.dim_param or dim.dim_value for dim in tensor.shape.dim]
         if not tensor.HasField("shape"):
             tensor.shape.CopyFrom(helper.make_tensor_type_proto(0, array.shape).tensor_type.shape)
@@ -237,6 +254,8 @@ def _sampled(graph: onnx.GraphProto, samples: Arrays, given: Mapping[str, Given]
         ):
             wanted = f"{dtype}[{', '.join(map(str, dims))}]"
             raise UsageError(f"--inputs: {name} must be {wanted}, not {array.dtype}{list(array.shape)}")
+        if _is_flag(value):
+            pairs.append((name, int(array.item())))
         for dim, size in pairs:
             if isinstance(dim, str) and sizes.setdefault(dim, size) != size:
                 raise UsageError(f"--inputs: {dim} is {size} in {name}, and {sizes[dim]} in {sources[dim]}")

@@ -79,7 +79,10 @@ def import_model(
         outcome = nodes.outcome(call)
         tally.add(outcome.op, name_of(call.node), outcome.cost, outcome.cases, outcome.reason)
         counts.update(outcome.cases)
-        first_nodes = dict.fromkeys(outcome.cases, name_of(call.node)) | first_nodes
+        for key in outcome.cases:
+            first_nodes.setdefault(key, name_of(call.node))
+        if call.takes_both:
+            tally.undecided.append(name_of(call.node))
 
     specs: dict[str, list[dict[str, Any]]] = {}
     for key, count in counts.items():

@@ -80,9 +80,13 @@ class Inference:
 
         lost = next((known for known in given if known.shape is None), None)
         fails = refusal is not None and lost is None and self._schema(node) is not None
-        if lost:
-            # The first cause is the one to tell.
-            why = lost.why_unknown
+        valueless = [known for known in given if known.value is None]
+        waits = bool(valueless) and (
+            op in ("Shape", "Size") or all(one.needs_lost_shape for one in valueless)
+        )
+        # The first cause is the one to tell.
+        if lost or waits:
+            why = (lost or valueless[0]).why_unknown
         elif refusal is not None:
             why = f"{label(node)} {'fails at these sizes' if fails else 'is malformed'}: {refusal}"
         else:
@@ -94,6 +98,7 @@ class Inference:
                 is_weight=is_weight and not subgraphs(node),
                 from_data=any(one.from_data for one in given) or not (given or is_weight),
                 why_unknown=why,
+                needs_lost_shape=waits and op in (*_FOLDED_OPS, "Shape", "Size"),
                 impossible=fails or any(one.impossible for one in given),
             )
             for known in outputs
@@ -105,9 +110,12 @@ class Inference:
     def _why_unknown(self, node: onnx.NodeProto, given: Sequence[Known]) -> str:
         if self._schema(node) is None:
             return f"it comes from {label(node)}, whose op no library here knows; --inputs may tell it"
-        if any(known.from_data for known in _undecided(node, given)):
+        undecided = _undecided(node, given)
+        if waiting := next((known for known in undecided if known.needs_lost_shape), None):
+            return waiting.why_unknown
+        if any(known.from_data for known in undecided):
             return f"it depends on the data that reaches {label(node)}; give --inputs"
-        if _undecided(node, given):
+        if undecided:
             return f"it depends on values that reach {label(node)} and that only a run gives; give --inputs"
         return f"inference gives none for {label(node)}; give --inputs"
 

@@ -32,6 +32,8 @@ class Known:
     from_data: bool = False
     """Its values follow from those of the model's inputs."""
     why_unknown: str = "the model does not state it"
+    needs_lost_shape: bool = False
+    """Its values would be known but for a shape that is not, which `why_unknown` is about."""
     impossible: bool = False
     """Its node, or one before that, fails at these sizes."""
     symbols: frozenset[str] = frozenset()
@@ -104,6 +106,8 @@ class Call:
     skipped: str | None = None
     """Why the node was not followed, where it was not."""
     runs: bool = True
+    takes_both: bool = False
+    """It is an If, both of whose branches were followed."""
 
     @property
     def tensors(self) -> list[Known]:

@@ -89,6 +89,8 @@ class ImportReport:
     files: tuple[Path, ...]
     covered: tuple[Covered, ...]
     uncovered: tuple[Uncovered, ...]
+    undecided: tuple[str, ...]
+    """The If nodes whose condition depends on data. The nodes of both their branches are counted."""
 
     @property
     def covered_nodes(self) -> int:

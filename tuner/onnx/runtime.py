@@ -84,7 +84,7 @@ def observe(model: onnx.ModelProto, folder: Path, samples: Arrays, calls: Iterab
     except Exception as error:
         raise UsageError(f"--inputs: ONNX Runtime cannot run the model: {str(error).strip()}") from None
 
-    observed = {name: _observed(samples[name], keep=True) for name in conditions & samples.keys()}
+    observed = {}
     for shape, name in typed.items():
         element_type = traced[name].type.tensor_type.elem_type
         observed[name] = Known(helper.make_tensor_type_proto(element_type, results[shape].tolist()))

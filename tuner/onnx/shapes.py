@@ -44,11 +44,7 @@ class Tracer:
         """Every node of the model, those of subgraphs too."""
         scope: Scope = ChainMap()
         for value in graph.input:
-            why, seen = f"the input {value.name!r} has no shape", self._observed.get(value.name, NOTHING)
-            spread = [
-                replace(self._symbols.stated(value, probe), why_unknown=why, from_data=True, value=seen.value)
-                for probe in self._probes
-            ]
+            spread = [self._symbols.input(value, probe) for probe in self._probes]
             scope[value.name] = _Tensor(self._formulas.joined(spread, None, value.name), spread)
         return self._graph(graph, scope, self._observed, sure=True)
 
@@ -64,7 +60,9 @@ class Tracer:
         for node in _in_order(graph):
             tensors = [scope.get(name, self._nothing) if name else None for name in node.input]
             inputs = [[one.at[probe] if one else None for one in tensors] for probe in self._probes]
+            both = False
             if onnx_op(node) == "If":
+                both = any(given and given[0] and given[0].value is None for given in inputs)
                 outputs = yield from self._branches(node, inputs, scope, sure=sure)
             else:
                 outputs = self._outputs(node, inputs, sure=sure)
@@ -79,7 +77,9 @@ class Tracer:
             whole_inputs = [one.whole if one else None for one in tensors]
             wholes = self._formulas.outputs(node, whole_inputs, spreads)
             scope.update(zip(node.output, map(_Tensor, wholes, spreads), strict=True))
-            yield Call(node, whole_inputs, [scope[name].whole for name in node.output if name])
+            yield Call(
+                node, whole_inputs, [scope[name].whole for name in node.output if name], takes_both=both
+            )
 
     def _outputs(self, node: onnx.NodeProto, inputs: Sequence[Inputs], *, sure: bool) -> list[list[Known]]:
         """By probe."""

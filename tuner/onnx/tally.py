@@ -22,6 +22,7 @@ class _Group:
 class Tally:
     def __init__(self) -> None:
         self._groups: dict[tuple[str, str | None], _Group] = {}
+        self.undecided: list[str] = []
 
     def add(self, op: str, node: str, cost: Cost, cases: Collection[str], reason: str | None) -> None:
         """A covered node has cases, and any other a reason."""
@@ -63,5 +64,13 @@ class Tally:
                 )
         cases = {key for group in self._groups.values() for key in group.cases}
         return ImportReport(
-            arithmetic, traffic, name, dims, len(cases), files, tuple(covered), tuple(uncovered)
+            arithmetic,
+            traffic,
+            name,
+            dims,
+            len(cases),
+            files,
+            tuple(covered),
+            tuple(uncovered),
+            tuple(self.undecided),
         )
