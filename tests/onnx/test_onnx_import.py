@@ -182,7 +182,8 @@ def test_a_stated_shape_must_follow_the_dims(run, stated, n, shape):
     if shape:
         assert result.cases["Relu"].output.shape == shape
     else:
-        assert not result.cases and "states after Fused 't' does not follow --dim" in result.reasons["Relu"]
+        assert "Relu" not in result.cases
+        assert "states after Fused 't' does not follow --dim" in result.reasons["Relu"]
 
 
 def test_a_stated_shape_does_not_hide_a_node_that_fails(run):

@@ -57,9 +57,10 @@ def case_of(call: Call, kernel: Kernel, opset: int, trace: Trace, examples: Sequ
         raise Unsupported("its output is empty")
 
     # Older opsets have attributes where newer ones have scalar inputs.
+    whole = {attribute.name for attribute in call.node.attribute if attribute.type == attribute.INT}
     for name in names:
         if name not in inputs and isinstance(attrs.get(name), int | float | str):
-            dtype = "int64" if isinstance(attrs[name], int) else results[0].dtype
+            dtype = "int64" if name in whole else results[0].dtype
             inputs[name] = Tensor((), dtype, {"kind": "values", "values": [attrs.pop(name)]})
     if _merges_axes(op, opset) and (shape := results[0].shape):
         axis = attrs.get("axis", 1)

@@ -26,6 +26,8 @@ from tuner.onnx.known import FEW_ELEMENTS, Call, Inputs, Known, Stated, label, w
 
 Column = tuple[int, ...]
 """A size at each probe."""
+# KeyError is for the names that inference makes up for sizes that it does not know.
+_UNREADABLE = ValueError, KeyError, SyntaxError, RecursionError, ArithmeticError, NotConstant
 
 
 class Formulas:
@@ -112,9 +114,7 @@ class Formulas:
     def _formula(self, column: Column, told: int | str) -> Expr:
         if isinstance(told, str):
             if told not in self._simplest:
-                with suppress(
-                    ValueError, KeyError, SyntaxError, RecursionError, ArithmeticError, NotConstant
-                ):
+                with suppress(*_UNREADABLE):
                     self._simplest[told] = self._simplified(self._read(told))
             formula, traced = self._simplest.get(told, (0, ()))
             if traced == column:
@@ -123,11 +123,22 @@ class Formulas:
         if len(set(column)) == 1:
             return column[0]
         if column not in self._by_column:
-            # It becomes a size of its own, which is known at the probes alone.
-            name = self._by_column[column] = identifier("size", self._points)
-            self._points[name] = np.resize(column, len(next(iter(self._points.values()))))
-            self.trace.bounds[name], self._largest[name] = (min(column), max(column)), column[0]
+            self._by_column[column] = self._clamped(column, told) or self._invented(column)
         return self._by_column[column]
+
+    def _clamped(self, column: Column, told: int | str) -> "Expr | None":
+        """Inference gives a slice its full length, where the tensor may end first."""
+        for other, formula in self._by_column.items() if isinstance(told, int) else ():
+            if column == tuple(min(size, int(told)) for size in other):
+                return self._simplified(node_of(least(self.trace.size(formula), int(told))))[0]
+        return None
+
+    def _invented(self, column: Column) -> str:
+        """A size of its own, which is known at the probes alone."""
+        name = identifier("size", self._points)
+        self._points[name] = np.resize(column, len(next(iter(self._points.values()))))
+        self.trace.bounds[name], self._largest[name] = (min(column), max(column)), column[0]
+        return name
 
     def _values(self, formula: Expr) -> NDArray[np.int64]:
         return np.atleast_1d(expr.evaluate(formula, self._points))
