@@ -23,15 +23,15 @@ async function run(bundle, device, call) {
     buffers[name] = device.createBuffer({ size, usage: kernel.usages[name] | COPY_SRC | COPY_DST });
   }
   try {
-    for (const [name, tensor] of Object.entries(call.inputs)) {
+    for (const [name, tensor] of Object.entries(kernel.inputs)) {
       const padded = new Uint8Array(kernel.byteLengths[name]);
       padded.set(new Uint8Array(await inputBytes(name, tensor)));
       device.queue.writeBuffer(buffers[name], 0, padded);
     }
-    await kernel.run(buffers);
+    await kernel.bind(buffers).run();
 
     const outputs = {};
-    for (const [name, tensor] of Object.entries(kernel.entry.outputs)) {
+    for (const [name, tensor] of Object.entries(kernel.outputs)) {
       outputs[name] = typed(tensor, await read(device, buffers[name], byteLength(tensor)));
     }
     return { kernel, outputs };
@@ -71,14 +71,25 @@ async function inputBytes(name, tensor) {
   return file.arrayBuffer();
 }
 
+/** In a range, a size may be a name, or an operator and its operands. */
+function sizeText(size) {
+  return Array.isArray(size) ? `(${size.slice(1).map(sizeText).join(` ${size[0]} `)})` : size;
+}
+
 function showInputs(call) {
   const labels = Object.entries(call.inputs).map(([name, { dtype, shape }]) => {
     const label = document.createElement("label");
     const field = Object.assign(document.createElement("input"), { type: "file", name: `input-${name}` });
-    label.append(`${name}: ${dtype}[${shape}] `, field);
+    label.append(`${name}: ${dtype}[${shape.map(sizeText)}] `, field);
     return label;
   });
-  $("#inputs").replaceChildren(...labels);
+  const sizes = Object.entries(call.dims).map(([name, [min, max]]) => {
+    const label = document.createElement("label");
+    const field = Object.assign(document.createElement("input"), { type: "number", name: `size-${name}`, min, max, value: min });
+    label.append(`${name}, from ${min} to ${max}: `, field);
+    return label;
+  });
+  $("#inputs").replaceChildren(...sizes, ...labels);
 }
 
 function showResult({ kernel, outputs }) {
@@ -116,7 +127,7 @@ async function main() {
   const device = await adapter.requestDevice(bundle.deviceDescriptor(adapter));
 
   const calls = Object.entries(bundle.manifest.ops).flatMap(([op, { cases }]) =>
-    cases.map(({ name, inputs, outputs, attrs }) => ({ op, name, inputs, outputs, attrs })),
+    cases.map(({ name, dims, inputs, outputs, attrs }) => ({ op, name, dims, inputs, outputs, attrs })),
   );
   const chosen = () => calls[$("#case").selectedIndex];
   for (const { op, name } of calls) $("#case").add(new Option(`${op}/${name}`));
@@ -128,7 +139,8 @@ async function main() {
     for (const link of $("#downloads").children) URL.revokeObjectURL(link.href);
     $("#error").textContent = $("#result").textContent = $("#downloads").textContent = "";
     $("button").disabled = true;
-    await run(bundle, device, chosen()).then(showResult, showError);
+    const sizes = Object.keys(chosen().dims).map((name) => [name, $("form").elements[`size-${name}`].valueAsNumber]);
+    await run(bundle, device, { ...chosen(), sizes: Object.fromEntries(sizes) }).then(showResult, showError);
     $("button").disabled = false;
   };
   $("button").disabled = false;

@@ -58,7 +58,8 @@ def pages_of(folder):
 
 
 def press_run(page, label, inputs):
-    page.select_option("#case", label)
+    if page.input_value("#case") != label:
+        page.select_option("#case", label)
     for name, data in inputs.items():
         file = {"name": f"{name}.bin", "mimeType": "application/octet-stream", "buffer": bytes(data)}
         page.set_input_files(f"[name=input-{name}]", file)
@@ -70,6 +71,10 @@ def press_run(page, label, inputs):
 def check_against_the_reference(page, tuner, entry, device=None):
     """Gives what the page says about the Plan. A kernel without a reference needs `device`."""
     loaded, case = tuner.catalog.ops[entry.op], entry.case
+    if case.range:
+        page.select_option("#case", entry.label)
+        for name, size in case.range.sizes.items():
+            page.fill(f"[name=size-{name}]", str(size))
     inputs = arranged(loaded, case, generate_inputs(case))
     result, error = press_run(page, entry.label, contents_of(case, inputs).inputs)
     assert not error, error

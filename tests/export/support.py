@@ -5,12 +5,17 @@ import subprocess
 from dataclasses import replace
 from pathlib import Path
 
+from tests.kernels.checking import ranged
 from tuner.export.loader import loader_text
 from tuner.kernel.catalog import Catalog
+from tuner.kernel.pieces import Part
+from tuner.kernel.space import Space
 from tuner.model.adapter import Adapter, AdapterClass
 from tuner.model.case import Entry, Tensor
+from tuner.model.expr import all_of, parse
 from tuner.model.ids import content_id
 from tuner.model.plan import DEFAULT_LIMITS
+from tuner.model.ranges import Timed, piece_at
 from tuner.store.recorder import Recorder
 from tuner.store.records import Run, Timing, Verdict, Winner
 
@@ -26,9 +31,9 @@ def node(*arguments, **options):
     return subprocess.run(["node", *arguments], capture_output=True, text=True, timeout=300, **options)
 
 
-def on_dawn(script, data):
-    """See dawn.mjs."""
-    request = {"script": script, "data": data, "module": loader_text()}
+def on_dawn(script, data, inner=()):
+    """See dawn.mjs. The module also exports its `inner` names."""
+    request = {"script": script, "data": data, "module": f"{loader_text()}export {{ {', '.join(inner)} }};"}
     done = node(Path(__file__).with_name("dawn.mjs"), input=json.dumps(request))
     assert done.returncode == 0, done.stderr[-3000:]
     return json.loads(done.stdout)
@@ -92,6 +97,46 @@ def store(tuner, on, name, case, trials, *, limits="portable", depth="hard", cat
         recorder.event("chosen", limits, winner)
     recorder.commit()
     return recorder, winner
+
+
+def store_range(tuner, on, name, case, pieces, timed=(), rivals=()):
+    """Likewise for a range. A piece is (a condition, changes to the default config).
+
+    `timed` has (sizes, the winner's time), and `rivals` (sizes, changes, a time).
+    """
+    loaded, run, database = CATALOG.ops[case.op], Run(on, "study"), tuner.query(create=True).database
+    space = Space(loaded, case, on.capabilities("portable"))
+    recorder, parts = Recorder(database, run, case, "check"), []
+    recorder.name(Entry(name, case))
+    for when, changes in pieces:
+        config = {**space.default, **changes}
+        parts += [Part(all_of(parse(when), one.guard), config, one) for one in space.templates(config)]
+    for part in parts:
+        recorder.keep(part.template)
+    stored = [part.piece([case.range.largest]) for part in parts]
+    timed = [(case.range.largest, 10), *timed]
+    trials = [(sizes, piece_at(stored, sizes)["config"], time_us) for sizes, time_us in timed]
+    for sizes, changes, time_us in (*trials, *rivals):
+        config, sample = {**space.default, **changes}, space.at(sizes)
+        own = recorder if sample.case == case else Recorder(database, run, sample.case, "check")
+        own.verdict(config, sample.plan(config), Verdict("ok", "confirmed", 1e-7))
+        own.measurement(config, sample.plan(config), "screen", Timing(*[time_us] * 3, samples_us=[time_us]))
+        own.commit()
+    config, source = trials[0][1], (loaded.fingerprint.location, loaded.fingerprint.whole)
+    rest = None, None, [], True, True, 1e-7, on.protocol_for(case), "check", *source
+    timed = [
+        Timed(sizes=sizes, piece=stored.index(piece_at(stored, sizes)), time_us=time_us, default_us=None)
+        for sizes, time_us in timed
+    ]
+    winner = Winner(config, space.plan(config).id, 10, 10, 10, *rest)
+    recorder.event("chosen", "portable", replace(winner, dims=case.range.dims, pieces=stored, timed=timed))
+    recorder.commit()
+
+
+def ranged_case(op, dims, inputs, outputs, **attrs):
+    """Of float32 tensors, by their shapes."""
+    sides = ({name: (shape, "float32") for name, shape in side.items()} for side in (inputs, outputs))
+    return ranged(CATALOG, op, dims, *sides, attrs)
 
 
 def contents(folder):

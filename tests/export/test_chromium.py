@@ -1,6 +1,7 @@
 """From a real study to the right numbers in headless Chromium, through the page in examples/browser."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -28,6 +29,13 @@ UNTUNED = {
     "norm": case_of("RMSNormalization", [3, 50], [50]),
     "attention": case_of("MultiHeadAttention", [1, 5, 16], [1, 7, 16], [1, 7, 16], num_heads=2),
     "half": case_of("Sin", [3], dtype="float16"),
+}
+RANGE = {
+    "name": "any-length",
+    "dims": {"N": [1, 70000]},
+    "attrs": {"axes": [1]},
+    "inputs": {"x": {"dtype": "float32", "shape": [2, "N"]}},
+    "outputs": {"y": {"dtype": "float32", "shape": [2, 1]}},
 }
 TWICE_KERNEL = """
 from tuner.kernel import OnePass
@@ -59,6 +67,7 @@ def site(tmp_path_factory):
     (folder / "twice" / "twice.wgsl.jinja").write_text(TWICE_SHADER)
     specs = {case.op: {"name": name, **case_json(case)} for name, case in UNTUNED.items()}
     specs["Twice"] = {"name": "twice", **case_json(case_of("Exp", [101]))}
+    specs["ReduceSum"] = RANGE
     for op, case in specs.items():
         (folder / "specs" / f"{op}.json").write_text(json.dumps({"cases": [case]}))
     with Tuner(folder / "tuner.db", spec=folder / "specs", kernel=folder / "twice") as tuner:
@@ -96,6 +105,38 @@ def test_the_winners_give_the_references_results(site, open_page):
         assert "(measured)" in result and "passed over" not in result
     assert "passes: 2" in results["MatMul"] and "passes: 2" in results["ReduceLogSumExp"]
     assert "subgroup" in results["ReduceLogSumExp"]
+
+
+def test_a_range_runs_at_any_size_and_many_sizes_share_a_submit(site, open_page):
+    page, (_, tuner) = open_page(), site
+    (entry,) = tuner.cases("any-length")
+    check_against_the_reference(page, tuner, replace(entry, case=entry.case.at({"N": 37})))
+    # More than `at` keeps, and than a block of values holds.
+    sizes = [*range(1, 70000, 701), 70000]
+    sums, passes = page.evaluate(
+        """async (sizes) => {
+        const bundle = await (await import("./bundle/tuner.js")).loadBundle("bundle/");
+        const device = await (await navigator.gpu.requestAdapter()).requestDevice();
+        const call = {op: "ReduceSum", inputs: {x: {dtype: "float32", shape: [2, 1]}}, attrs: {axes: [1]}};
+        const range = await bundle.prepare(device, call, {scratch: bundle.scratch(device)});
+        const {STORAGE, COPY_SRC, COPY_DST, MAP_READ} = GPUBufferUsage;
+        const buffer = (size, usage = STORAGE | COPY_SRC | COPY_DST) => device.createBuffer({size, usage});
+        const size = 256 * sizes.length;
+        const [x, y, back] = [buffer(560000), buffer(size), buffer(size, MAP_READ | COPY_DST)];
+        device.queue.writeBuffer(x, 0, new Float32Array(140000).map((_, index) => index % 7));
+        const encoder = device.createCommandEncoder(), pass = encoder.beginComputePass();
+        sizes.forEach((N, n) => range.at({N}).bind({x, y: {buffer: y, offset: 256 * n}}).encode(pass));
+        pass.end();
+        encoder.copyBufferToBuffer(y, 0, back, 0, size);
+        device.queue.submit([encoder.finish()]);
+        await back.mapAsync(GPUMapMode.READ);
+        const sums = new Float32Array(back.getMappedRange());
+        const pairs = sizes.map((_, place) => [sums[64 * place], sums[64 * place + 1]]);
+        return [pairs, range.at({N: 70000}).plan.passes.length];
+    }""",
+        sizes,
+    )
+    assert passes == 2 and sums == [(np.arange(2 * n) % 7).reshape(2, n).sum(axis=1).tolist() for n in sizes]
 
 
 def test_an_older_browser_falls_back(site, open_page):

@@ -1,14 +1,13 @@
 """The table, and the header compiled as C and as C++. It must answer as the table and the module do."""
 
 import json
-import subprocess
 from dataclasses import replace
-from pathlib import Path
+from functools import partial
 
-import jinja2
 import numpy as np
 import pytest
 
+from tests.export.in_c import COMPILERS, looked_up
 from tests.export.support import (
     APPLE,
     CPU,
@@ -25,14 +24,6 @@ from tests.export.support import (
 from tuner.api import Tuner
 from tuner.model.case import Case, Tensor
 
-COMPILERS = {"C99": ["gcc", "-std=c99"], "C++11": ["g++", "-x", "c++", "-std=c++11", "-O2"]}
-STRICT = ["-Wall", "-Wextra", "-Werror", "-pedantic", "-Wshadow", "-Wconversion"]
-ELSEWHERE = """#include "tuner_configs.h"
-const tuner_config *find_elsewhere(const tuner_call *call, const tuner_adapter *adapter, tuner_match *match) {
-  return tuner_find(call, adapter, match);
-}
-"""
-MATCHES = ["name", "ids", "architecture", "vendor", "engine", "fallback", None]
 ODD = 'a"b\\ ??/ */ %s\té1 😀\n#error'
 ODD_CARD = adapter(0x8086, 0x56A0, ODD)
 KNOBS = {"7": [-3, 2**40], "SCALE": [0.5, 1e-7], "FAST": [False, True], ODD: ["plain", ODD]}
@@ -105,30 +96,7 @@ def exported(tmp_path_factory):
 
 @pytest.fixture(params=COMPILERS)
 def look_up(request, exported, tmp_path):
-    """For each call and device: the match, the tuned adapter's name, the config and what is said of it."""
-
-    def run(lookups):
-        template = jinja2.Template(Path(__file__).with_name("lookups.c.jinja").read_text(), trim_blocks=True)
-        (tmp_path / "main.c").write_text(template.render(lookups=lookups))
-        (tmp_path / "elsewhere.c").write_text(ELSEWHERE)
-        command = [*COMPILERS[request.param], *STRICT, "-I", exported, "main.c", "elsewhere.c", "-o", "ask"]
-        built = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-        assert built.returncode == 0, built.stderr[:3000]
-        lines = subprocess.check_output(tmp_path / "ask", text=True).splitlines()
-        return [answer_in(*json.loads(line)) for line in lines]
-
-    return run
-
-
-def answer_in(match, name=None, facts=None, *knobs):
-    def text(digits):
-        return bytes.fromhex(digits).decode()
-
-    config = {}
-    for knob, kind, integer, number, spelled in knobs:
-        value = config[text(knob)] = [integer, float(number), bool(integer), text(spelled)][kind]
-        assert isinstance(value, str) or (text(spelled), number) == (json.dumps(value), value)
-    return MATCHES[match], name and text(name), config, facts
+    return partial(looked_up, request.param, exported, tmp_path)
 
 
 def test_it_has_each_adapters_config_of_the_table(exported, look_up):

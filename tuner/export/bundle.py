@@ -137,7 +137,7 @@ def _winners(query: Query, catalog: Catalog, scope: Scope, limits: Profile) -> d
         if not listings:
             continue
         one = wanted.setdefault(case.id, Wanted(case, {listing.name for listing in listings}))
-        if _offer(row) not in map(_offer, one.winners):
+        if all((w.class_id, w.winner.identity) != (row.class_id, row.winner.identity) for w in one.winners):
             one.winners.append(row)
         # A user's kernel may have the name of a built-in op, and mean something else by it.
         loaded = catalog.ops.get(case.op)
@@ -147,11 +147,6 @@ def _winners(query: Query, catalog: Catalog, scope: Scope, limits: Profile) -> d
             if named or loaded.fingerprint.whole == winner.kernel_source:
                 one.loaded = loaded
     return wanted
-
-
-def _offer(row: Standing) -> object:
-    pieces = [(piece["when"], piece["template_id"]) for piece in row.winner.pieces]
-    return row.class_id, row.winner.plan_id, pieces
 
 
 def _only_with_matrices(query: Query, one: Wanted, stock: Stock) -> bool:

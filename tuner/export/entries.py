@@ -7,16 +7,16 @@ from tuner.export import manifest
 from tuner.export.fallback import fallback
 from tuner.export.look_alikes import LookAlikes
 from tuner.export.manifest import CaseEntry, Choice, Measurement, TensorType
-from tuner.export.pieces import Offer, disjoint, guessed_offers, offers_of
+from tuner.export.pieces import Offer, disjoint, offers_of
 from tuner.export.stock import Stock
-from tuner.guess.adviser import Adviser, Target, is_doubted
+from tuner.guess.adviser import Adviser, Target
 from tuner.guess.lookup import capabilities_for
 from tuner.guess.spellings import attr_spellings, leading_sizes
 from tuner.kernel.catalog import Catalog
 from tuner.kernel.loading import LoadedKernel
 from tuner.kernel.space import Space
 from tuner.model.adapter import AdapterClass, Profile
-from tuner.model.case import Case, Config
+from tuner.model.case import Case
 from tuner.store.query import Query
 from tuner.store.records import domain_of
 from tuner.store.winners import Standing
@@ -114,8 +114,11 @@ class Gatherer:
         """Adds the group's choices, and drops the Plans that a page could run where they have failed."""
         failed = group.failed_plans(self.query, one.case)
 
+        barred = {row.class_id for row in one.winners if row.winner.pieces and row.winner.marks_in(failed)}
+
         def has_failed(choice: Choice) -> bool:
-            return choice.plan in failed or any(piece.template in failed for piece in choice.pieces)
+            marks = [choice.plan, *(piece.template for piece in choice.pieces)]
+            return choice.adapter in barred or not failed.isdisjoint(marks)
 
         kept = [c for c in choices if c.adapter not in group.class_ids or not has_failed(c)]
         if dropped := len(choices) - len(kept):
@@ -140,12 +143,17 @@ class Gatherer:
     def _guess(self, one: Wanted, key: str, target: AdapterClass | Target, limits: Profile) -> Choice | None:
         assert one.loaded is not None
         space = Space(one.loaded, one.case, capabilities_for(self.query, target, limits))
-        if (guess := Adviser(self.query).guess(space, target, limits)) is None:
-            return None
-        if one.case.range is None:
-            fields = self.stock.plan(guess.config, guess.plan)
-        elif offers := self._guessed_offers(one, space, guess.config):
-            fields = self.stock.pieces(one.case, offers)
+        adviser = Adviser(self.query)
+        if one.case.range and (found := adviser.cover(space, target, limits)):
+            guess, parts = found
+            failed = self.query.failed_plans(one.case)
+            # The module takes the next choice at the sizes of a piece that is left out.
+            offers = [Offer(*part) for part in parts if part.template.id not in failed]
+            if not offers:
+                return None
+            fields = self.stock.pieces(one.case, disjoint(one.case, offers))
+        elif not one.case.range and (plain := adviser.guess(space, target, limits)):
+            guess, fields = plain, self.stock.plan(plain.config, plain.plan)
         else:
             return None
         return Choice(
@@ -158,21 +166,3 @@ class Gatherer:
             has_reference=one.loaded.kernel.has_reference,
             domain=domain_of(one.loaded.kernel.domain),
         )
-
-    def _guessed_offers(self, one: Wanted, space: Space, config: Config) -> list[Offer]:
-        """`config` is the guess for the largest sizes. If it is a winner's, the other pieces come too."""
-        failed, doubted = (
-            self.query.failed_plans(one.case),
-            self.query.failed_configs(one.case.op),
-        )
-        row = next((row for row in one.winners if row.winner.config == config), None)
-        known = offers_of(self.query, one.case, row) if row else []
-        offers = [
-            Offer(offer.when, offer.config, offer.template)
-            for offer in known
-            if offer.template.id in {made.id for made in space.templates(offer.config)}
-            and offer.template.id not in failed
-        ]
-        if not known or len(offers) < len(known):
-            offers += guessed_offers(space, [config], failed)
-        return disjoint(one.case, (offer for offer in offers if not is_doubted(offer.config, doubted, space)))

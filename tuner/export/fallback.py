@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from tuner.export.evidence import Evidence, vouched_choice
 from tuner.export.manifest import Choice
-from tuner.export.pieces import Offer, disjoint, guessed_offers, offers_of, safest_winners
+from tuner.export.pieces import Offer, disjoint, offers_of, safest_winners
 from tuner.export.stock import Stock
 from tuner.guess.adviser import Adviser, Target, is_doubted
 from tuner.kernel.loading import LoadedKernel
@@ -71,10 +71,10 @@ def _of_range(
         if not whole(offers):
             offers += filter(sound, offers_of(query, case, row))
     reason: dict[str, object] = {"source": "unranked"}
-    if space and not whole(offers):
-        guess = Adviser(query).guess(space, Target(), "portable")
-        offers += filter(sound, guessed_offers(space, [guess.config] if guess else [], failed))
-        reason = {"source": guess.source, "basis": guess.basis} if guess else {"source": "default"}
+    if space and not whole(offers) and (guessed := Adviser(query).cover(space, Target())):
+        guess, parts = guessed
+        offers += filter(sound, (Offer(*part) for part in parts))
+        reason = {"source": guess.source, "basis": guess.basis}
     if not whole(offers):
         return None
     offers = disjoint(case, offers)

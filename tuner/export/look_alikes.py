@@ -91,7 +91,7 @@ class LookAlikes:
         for (row, studies, worst), result in sorted(results, key=lambda pair: pair[1].stale):
             offers = offers_of(query, case, row)
             portable = all(_is_portable(offer.template.body) for offer in offers)
-            if any(offer.template.id in failed for offer in offers) or not (portable or may_exceed):
+            if row.winner.marks_in(failed) or not (portable or may_exceed):
                 continue
             yield vouched_choice(
                 [row],

@@ -1,13 +1,10 @@
 """The pieces of a range's choices: a winner's own, and those that several studies speak for."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from tuner.errors import Unsupported
 from tuner.export import manifest
-from tuner.kernel.pieces import cover
 from tuner.kernel.points import points_of
-from tuner.kernel.space import Space
 from tuner.model.case import Case, Config
 from tuner.model.expr import Expr, all_of
 from tuner.model.ranges import piece_at
@@ -71,15 +68,6 @@ def exported(case: Case, offers: Iterable[Offer]) -> list[manifest.Piece]:
             )
         )
     return pieces
-
-
-def guessed_offers(space: Space, configs: Sequence[Config], failed: Collection[str]) -> list[Offer]:
-    """For the whole of a range, less any part in which only a Plan that has failed is legal."""
-    try:
-        parts = cover(space, configs)
-    except Unsupported:
-        return []
-    return [Offer(*part) for part in parts if part.template.id not in failed]
 
 
 class Ranked(NamedTuple):

@@ -72,7 +72,8 @@ export interface Selection {
   readonly piece: Piece | null;
   /** By name, where the call lies in its range. Empty for a plain case. */
   readonly sizes: Readonly<Sizes>;
-  /** With the call's own leading sizes. */
+  /** These and the outputs have numbers for shapes, with the call's own leading sizes. */
+  readonly inputs: Readonly<Record<string, { dtype: string; shape: number[] }>>;
   readonly outputs: Readonly<Record<string, { dtype: string; shape: number[] }>>;
   readonly plan: Plan;
   readonly adapter: Adapter | null;

@@ -73,8 +73,8 @@ def _filled(binding: Binding, sizes: Sizes) -> Binding:
     data = bytearray.fromhex(binding.values or "")
     for offset, type_, expr in binding.fields:
         value = evaluate(expr, sizes)
-        # Integers wrap, as in WGSL.
+        # Integers wrap, as in WGSL. Adding 0 clears the sign of a zero, as the loader does.
         struct.pack_into(
-            *(("<f", data, offset, value) if type_ == "f32" else ("<I", data, offset, value % 2**32))
+            *(("<f", data, offset, value + 0) if type_ == "f32" else ("<I", data, offset, value % 2**32))
         )
     return replace(binding, values=data.hex(), fields=())

@@ -9,7 +9,11 @@ export class TunerError extends Error {
 }
 
 export function given(object) {
-  return Object.entries(object ?? {}).filter(([, value]) => value !== undefined && value !== null);
+  const entries = [];
+  for (const name of Object.keys(object ?? {})) {
+    if (object[name] !== undefined && object[name] !== null) entries.push([name, object[name]]);
+  }
+  return entries;
 }
 
 export function own(object, name) {
@@ -17,7 +21,10 @@ export function own(object, name) {
 }
 
 export function mapValues(object, change) {
-  return Object.fromEntries(given(object).map(([name, value]) => [name, change(value, name)]));
+  // A copy has each name as its own, even `__proto__`.
+  const changed = { ...object };
+  for (const name of Object.keys(changed)) changed[name] = change(changed[name], name);
+  return changed;
 }
 
 /** Orders lists of numbers by their first difference. */

@@ -117,7 +117,7 @@ export class Bundle {
   }
 
   /** The `selection`, and the Plan or template of the manifest that is its `source`. Throws what the device lacks. */
-  #selection(site, { entry, choice, adapter, match, sizes, outputs }, refusals) {
+  #selection(site, { entry, choice, adapter, match, sizes, inputs, outputs }, refusals) {
     const piece = choice.pieces.find(({ when }) => evaluate(when, sizes)) ?? null;
     const source = piece ? this.manifest.templates[piece.template] : this.manifest.plans[choice.plan];
     if (!source) throw new TunerError("shape", `no piece of ${entry.name} is for these sizes`);
@@ -126,7 +126,7 @@ export class Bundle {
     if (lack) throw lack;
     if (piece) choice = { ...choice, config: piece.config };
     const skipped = refusals.map((reason) => reason.message);
-    return { source, selection: { entry, choice, piece, plan, adapter, match, sizes, outputs, skipped } };
+    return { source, selection: { entry, choice, piece, plan, adapter, match, sizes, inputs, outputs, skipped } };
   }
 
   /** Every piece of the best choice, and of the next ones while some piece may not run. */
@@ -166,7 +166,7 @@ export class Bundle {
       let kernel = kept.get(key);
       if (!kernel) {
         const offers = atSizes(this.#sameRange(site, op, entry), () => sizes);
-        kernel = this.#ready(site, { op, inputs: tensorsAt(entry.inputs, offers[0].sizes), attrs: entry.attrs }, offers, scratch, at);
+        kernel = this.#ready(site, { op, inputs: offers[0].inputs, attrs: entry.attrs }, offers, scratch, at);
       }
       // A Map keeps its order, so the first was used the longest ago.
       kept.delete(key);
@@ -202,7 +202,8 @@ function atSizes(matches, sizesFor) {
     return { ...match, sizes: mapValues(match.entry.dims, (_, name) => number(own(sizes, name))) };
   });
   const within = moved.filter(({ entry, sizes }) => withinRange(entry, sizes));
-  if (within.length) return within.map((match) => ({ ...match, outputs: tensorsAt(match.entry.outputs, match.sizes) }));
+  for (const match of within) for (const side of ["inputs", "outputs"]) match[side] = tensorsAt(match.entry[side], match.sizes);
+  if (within.length) return within;
   const asked = Object.entries(moved[0].sizes).map(([name, size]) => `${name}=${JSON.stringify(size)}`);
   const ranges = new Set(moved.map(({ entry }) => `${entry.name} is for ${rangeText(entry)}`));
   throw new TunerError("shape", `the bundle has no Plan for ${asked.join(", ")}: ${[...ranges].join("; ")}`);

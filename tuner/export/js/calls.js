@@ -40,7 +40,7 @@ export function checkedCall(call) {
     throw new TunerError("call", "a call is {op, inputs: {NAME: {dtype, shape}}, attrs}, and may have outputs likewise");
   }
   const sizeOf = (size) => (typeof size === "bigint" ? Number(size) : size);
-  const plain = (side) => mapValues(side, ({ dtype, shape }) => ({ dtype, shape: Array.from(shape, sizeOf) }));
+  const plain = (side) => mapValues(Object.fromEntries(given(side)), ({ dtype, shape }) => ({ dtype, shape: Array.from(shape, sizeOf) }));
   const inputs = plain(call.inputs);
   const named = Object.values(inputs).some(({ shape }) => shape.some((size) => typeof size !== "number"));
   return { op: call.op, inputs, outputs: plain(call.outputs), attrs: call.attrs, named };

@@ -52,7 +52,7 @@ export class Scratch {
     for (const pass of plan.passes) {
       for (const binding of pass.bindings.filter(({ values }) => values !== null)) {
         const bytes = bytesOf(binding.values);
-        const [block, offset] = binding.access === "read_write" ? [this.#allocate("values", bytes.length), 0] : this.#room(bytes.length);
+        const [block, offset] = binding.access === "read_write" ? this.#apart(bytes.length) : this.#room(bytes.length);
         this.device.queue.writeBuffer(block.buffer, offset, bytes);
         give(binding, block, offset, bytes.length);
       }
@@ -64,6 +64,13 @@ export class Scratch {
     const present = this.#held.has(this.#slots[number]) ? this.#slots[number].size : 0;
     if (present < size) this.#slots[number] = this.#allocate("scratch", Math.max(size, Math.min(2 * present, this.#maxBufferSize)));
     return this.#slots[number];
+  }
+
+  /** For values that a shader may write. There is one for each size, so it is not held. */
+  #apart(size) {
+    const block = this.#allocate("values", size);
+    this.#held.delete(block);
+    return [block, 0];
   }
 
   /** A block of values, and an offset in it with this many bytes free. */

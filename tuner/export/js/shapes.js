@@ -55,11 +55,11 @@ function* splits(total, sizes, most) {
 
 /**
  * How inputs with the case's names are a call of it, as it is written or else with other leading sizes; or null.
- * That has the `sizes`, the `outputs` as the caller would shape them, and the `spellings` of the attributes.
+ * That has the `sizes`, the tensors as the caller shapes them, and the `spellings` of the attributes.
  */
 export function reading(entry, inputs) {
   const exact = solve(entry, inputs);
-  if (exact) return { sizes: exact, outputs: tensorsAt(entry.outputs, exact), spellings: entry.attr_spellings, regrouped: false };
+  if (exact) return { sizes: exact, inputs, outputs: tensorsAt(entry.outputs, exact), spellings: entry.attr_spellings, regrouped: false };
   if (!entry.leading) return null;
 
   const { tensors, count, others } = entry.leading;
@@ -76,7 +76,7 @@ export function reading(entry, inputs) {
     const sizes = solve(entry, led(inputs, split, theirs));
     if (!sizes) continue;
     const outputs = led(tensorsAt(entry.outputs, sizes), lead, count);
-    return { sizes, outputs, spellings: { ...entry.attr_spellings, ...others[theirs] }, regrouped: true };
+    return { sizes, inputs, outputs, spellings: { ...entry.attr_spellings, ...others[theirs] }, regrouped: true };
   }
   return null;
 }
