@@ -7,7 +7,7 @@ from tuner.device.device import Device
 from tuner.device.runs import Check, Comparison, Control, Stop
 from tuner.measure.verify.answers import Answer
 from tuner.measure.verify.verdicts import verdict_of
-from tuner.measure.verify.verifier import EVERY_NOTE, FILLS, OTHER_READER, WATCH_FACTOR, Subject, watching
+from tuner.measure.verify.verifier import EVERY_NOTE, FILLS, WATCH_FACTOR, Subject, watching
 from tuner.measure.verify.watch import Watched
 
 # The plain run starts from NaN, which `max` would drop.
@@ -25,7 +25,7 @@ def sweep(device: Device, stops: Sequence[tuple[Answer, Sequence[Subject]]]) -> 
 
     def both(subject: Subject) -> _Run:
         watched = Watched(subject.plan)
-        check = watching(device, watched, subject.time_us, Control(salt=OTHER_READER), _LARGE)
+        check = watching(device, watched, subject.time_us, Control(), _LARGE)
         return _Run(subject, watched, [Check(subject.plan), check])
 
     def spoiled(run: _Run) -> _Run:

@@ -25,7 +25,7 @@ RUNS_US = 50e3
 # A watched run may take this many times as long as a plain one, and goes in parts of that share of a submit.
 WATCH_FACTOR = 20
 SLICE_SHARE = 1 / 3
-EVERY_NOTE = OTHER_READER = 0xFFFFFFFF
+EVERY_NOTE = _OTHER_READER = 0xFFFFFFFF
 
 
 @dataclass(eq=False)
@@ -51,13 +51,17 @@ class Verifier:
             self.prepare(subject)
         data = self._oracle.data()
         self.repeat(_alive(subjects), FINALIST_RUNS)
-        self._watch(_alive(subjects), data, "data", "hard", salt=OTHER_READER)
+        self._watch(_alive(subjects), data, "data", "hard", salt=_OTHER_READER)
+        answer = None
         for answer in self._oracle.hard():
             if not (alive := _alive(subjects)):
                 break
             self._try(alive, answer)
             # A fault that the case's data shows as well is not that of the hard inputs.
             self._watch([one for one in alive if one.failure], data, "data", "hard", salt=0)
+        if answer is None:
+            # Hard inputs would have been watched in the usual order.
+            self._watch(_alive(subjects), data, "data", "hard", salt=0)
 
     def _try(self, subjects: Sequence[Subject], hard: Answer) -> None:
         """A plain and a watched run of each, in one round trip. Their watched Plans must have run before."""
