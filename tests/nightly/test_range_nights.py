@@ -6,8 +6,8 @@ from sqlalchemy import select
 from tests.search.ragged import write_kernel
 from tuner import Observer, Tuner
 from tuner.nightly.night import maintain
+from tuner.search import head_to_head, range_contest
 from tuner.search.options import Options, Problem
-from tuner.search.range_contest import RangeContest
 from tuner.search.runner import tune_all
 from tuner.service.fleet.order import Order
 from tuner.spec.data import generate_inputs
@@ -17,7 +17,7 @@ SMALL = {"T": [1, 24]}
 WRONG_AT_11 = '{% if FAULT == "twin" %}if (n == 11u) { value = 0.0; }{% endif %}'
 SLOW = """{% if FAULT == "twin" %}
 var busy = 1.0;
-for (var k = 0u; k < 60000u; k++) { busy = sin(cos(sin(cos(sin(cos(busy + value)))))); }
+for (var k = 0u; k < 20000u; k++) { busy = sin(cos(sin(cos(sin(cos(busy + value)))))); }
 if (busy > 2.0) { value = busy; }
 {% endif %}"""
 
@@ -46,7 +46,9 @@ def edit(tmp_path, monkeypatch):
         small = [sound["twin"]._replace(when=["<", "T", 13])] if "twin" in sound else []
         return [*small, sound["none"]]
 
-    monkeypatch.setattr(RangeContest, "_parts", parts)
+    monkeypatch.setattr(range_contest.RangeContest, "_parts", parts)
+    monkeypatch.setattr(range_contest, "SEARCHES", 2)
+    monkeypatch.setattr(range_contest, "SIZES_A_PIECE", 1)
     yield edit
     for tuner in opened:
         tuner.close()
@@ -88,7 +90,8 @@ def test_a_night_revokes_a_piece_that_fails_and_a_fix_is_tried_where_it_failed(e
     assert faults(tuner) == ["none"]
 
 
-def test_a_slower_small_piece_is_a_regression_and_loses_head_to_head(edit, study, night):
+def test_a_slower_small_piece_is_a_regression_and_loses_head_to_head(edit, study, night, monkeypatch):
+    monkeypatch.setattr(head_to_head, "BUDGET_US", 0)
     study(tuner := edit())
     checked = tuner.best()[0].pieces
     assert night(tuner).checked == ["affine1"] and tuner.best()[0].pieces == checked

@@ -77,3 +77,37 @@ def write_kernel(folder, faults=("none",), *, lanes=(16,), dims=None, extra="", 
     ]
     (folder / "Affine.json").write_text(json.dumps({"cases": cases}))
     return folder
+
+
+MAXIMUM_KERNEL = """
+from tuner.kernel import OnePass
+
+KERNELS = [
+    OnePass(op="Highest", shader="highest.wgsl", tunables={"UNUSED": [0]}, dispatch=1,
+            reference=lambda x: x.max(keepdims=True))
+]
+"""
+
+MAXIMUM_SHADER = """
+@group(0) @binding(0) var<storage, read> x: array<f32>;
+@group(0) @binding(1) var<storage, read_write> y: array<f32>;
+
+@compute @workgroup_size(1)
+fn main() {
+  let n = arrayLength(&x);
+  var top = x[0];
+  for (var i = 1u; i < n - u32(n == 37u); i++) { top = max(top, x[i]); }
+  y[0] = top;
+}
+"""
+
+
+def write_maximum(folder):
+    """Its one output rarely comes from the last element, which it skips at one length."""
+    folder.mkdir()
+    (folder / "kernel.py").write_text(MAXIMUM_KERNEL)
+    (folder / "highest.wgsl").write_text(MAXIMUM_SHADER)
+    x, y = ({"dtype": "float32", "shape": [size]} for size in ("T", 1))
+    case = {"name": "highest", "dims": {"T": [1, 40]}, "inputs": {"x": x}, "outputs": {"y": y}}
+    (folder / "Highest.json").write_text(json.dumps({"cases": [case]}))
+    return folder

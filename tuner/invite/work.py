@@ -9,12 +9,15 @@ from tuner.errors import TunerError, Unsupported
 from tuner.invite.memory import HostMemory
 from tuner.kernel.catalog import Catalog
 from tuner.kernel.space import knobs_for
+from tuner.measure.verify.range_sizes import MAX_REMAINDERS, REMAINDER_ELEMENTS
 from tuner.model.case import Entry
 from tuner.search.options import Observer, Options, Problem
 from tuner.store.query import Query
 
 # What a study moves at most, for each byte of its case.
 TRAFFIC_FACTOR = 2.5
+# Likewise for a range's timed sizes and its ends.
+RANGE_FACTOR = 20
 
 
 @dataclass(frozen=True)
@@ -58,4 +61,10 @@ class Work:
 
 
 def _traffic_bytes(entry: Entry) -> float:
-    return TRAFFIC_FACTOR * sum(tensor.size_bytes for tensor in entry.case.tensors.values())
+    if (span := entry.case.range) is None:
+        return TRAFFIC_FACTOR * entry.case.size_bytes
+    # The remainders lie along one size, a tile or two from its least.
+    name, (low, high) = max(span.dims.items(), key=lambda dim: dim[1][1])
+    small = entry.case.at(span.smallest | {name: min(high, low + MAX_REMAINDERS)})
+    remainders = min(MAX_REMAINDERS, high - low) * sum(small.tensors[one].size_bytes for one in span.varying)
+    return RANGE_FACTOR * entry.case.size_bytes + min(remainders, 4 * REMAINDER_ELEMENTS)

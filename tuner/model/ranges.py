@@ -8,7 +8,7 @@ from typing import Any, Self
 # Before Python 3.12, Pydantic makes the HTTP API's schema only from this one.
 from typing_extensions import TypedDict
 
-from tuner.model.expr import Expr, Sizes, as_json, evaluate, text
+from tuner.model.expr import Expr, Sizes, as_json, evaluate, names, text
 
 Dims = Mapping[str, tuple[int, int]]
 """By name, the least and the most that a size may be."""
@@ -41,6 +41,11 @@ class Range:
     @property
     def corners(self) -> list[dict[str, int]]:
         return [dict(zip(self.dims, ends, strict=True)) for ends in itertools.product(*self.dims.values())]
+
+    @property
+    def varying(self) -> set[str]:
+        """The tensors whose shapes have a named size."""
+        return {name for name, shape in self.shapes.items() if any(map(names, shape))}
 
     def holds(self, sizes: Sizes) -> bool:
         return sizes.keys() == self.dims.keys() and all(

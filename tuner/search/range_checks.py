@@ -23,7 +23,7 @@ from tuner.measure.verify.verdicts import at_sizes
 from tuner.measure.verify.verifier import Subject
 from tuner.measure.verify.watch import Watched
 from tuner.model.case import Case
-from tuner.model.expr import Sizes, names
+from tuner.model.expr import Sizes
 from tuner.model.plan import Plan
 from tuner.model.ranges import sizes_text
 from tuner.search.session import Session
@@ -180,11 +180,11 @@ class RangeChecks:
 
     def _has_few_outputs(self, sample: Case) -> bool:
         def terms(case: Case) -> tuple[float, int]:
-            read = sum(one.count for name, one in case.inputs.items() if any(map(names, shapes[name])))
+            read = sum(one.count for name, one in case.inputs.items() if name in varying)
             written = max(1, min(one.count for one in case.outputs.values()))
             return read / written, written
 
-        shapes = self._span.shapes
+        varying = self._span.varying
         (each, outputs), (fewest, _) = terms(sample), terms(sample.at(self._span.smallest))
         return each > 2 * fewest and outputs < FEW_OUTPUTS_A_TERM * each
 

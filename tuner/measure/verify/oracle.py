@@ -24,7 +24,6 @@ from tuner.measure.verify.buffers import as_bytes
 from tuner.measure.verify.default_config import stand_in_for
 from tuner.measure.verify.inputs import Recipe, recipes, require_within
 from tuner.model.case import Case
-from tuner.model.expr import names
 from tuner.spec.data import generate, generate_inputs
 
 T = TypeVar("T")
@@ -58,8 +57,8 @@ class SharedInputs:
 
     def __init__(self, case: Case) -> None:
         assert case.range is not None
-        shapes = case.range.shapes
-        self._tensors = {name: one for name, one in case.inputs.items() if not any(map(names, shapes[name]))}
+        varying = case.range.varying
+        self._tensors = {name: one for name, one in case.inputs.items() if name not in varying}
         self._made = _in_background(self._make)
 
     def _make(self) -> dict[str, tuple[Array, Bytes]]:

@@ -29,6 +29,8 @@ _VECTOR = 8
 # remainders. References take about 30 ns an element.
 HARD_ELEMENTS, END_ELEMENTS, REMAINDER_ELEMENTS = 2_000_000, 16_000_000, 160_000_000
 MAX_HARD_ENDS = 3
+# So many of a part's first sizes are checked too, since an unsigned `n - 4` wraps only there.
+SMALLEST = 8
 # Where a range is too large to list, its ends are sought along each size, in so many of these steps.
 _STEPS, _REACH = (1 << 20, 1 << 10, 1), 1 << 10
 
@@ -47,7 +49,7 @@ class _Table:
     def __init__(self, span: Range, rows: Numbers) -> None:
         self._names = sorted(span.dims)
         columns = dict(zip(self._names, rows.T, strict=True))
-        varying = [shape for shape in span.shapes.values() if any(map(names, shape))]
+        varying = [span.shapes[name] for name in span.varying]
         costs = sum(math.prod(evaluate(size, columns) for size in shape) for shape in varying)
         order = np.argsort(costs, kind="stable")
         self.rows, self.costs = rows[order], np.asarray(costs)[order]
@@ -73,10 +75,11 @@ class _Table:
         others = sorted(int(edge[end]) for edge in edges for end in (0, -1))
         return list(dict.fromkeys([int(inside[-1]), int(inside[0]), *others]))
 
-    def affordable(self, indices: Iterable[int], elements: int) -> Iterator[int]:
+    def affordable(self, indices: Iterable[int], elements: int, each: int = 0) -> Iterator[int]:
+        """As many as fit, if `each` costs so many elements more."""
         for index in indices:
-            if self.costs[index] <= elements:
-                elements -= self.costs[index]
+            if self.costs[index] + each <= elements:
+                elements -= self.costs[index] + each
                 yield index
 
 
@@ -84,11 +87,15 @@ def tours(span: Range, parts: Sequence[Part]) -> list[Tour]:
     """One for each part. They share their remainders' sizes where they can."""
     table = _table(span, parts)
     shared, found = np.zeros(len(table.rows), bool), []
+    # Hard inputs change the weights too, but those take less work than an output and its bounds.
+    fixed = sum(math.prod(span.shape(name, span.largest)) for name in span.shapes.keys() - span.varying)
     for part, region in zip(parts, table.regions(parts), strict=True):
         holds, tiles = table.values(part.template.guard) != 0, tiles_of(span, part)
         ends = table.ends(region)
         ends = [*ends[:2], *table.affordable(ends[2:], END_ELEMENTS)]
-        hard = [*table.affordable(ends, HARD_ELEMENTS)][:MAX_HARD_ENDS] + _ragged(table, holds, tiles)
+        hard = [*table.affordable(ends, HARD_ELEMENTS, fixed // 2)][:MAX_HARD_ENDS] + _ragged(
+            table, holds, tiles
+        )
         hard += [index for index in ends if table.sizes([index]) == [span.largest]]
         own = np.zeros(len(table.rows), bool)
         own[hard + ends] = True
@@ -99,6 +106,7 @@ def tours(span: Range, parts: Sequence[Part]) -> list[Tour]:
             ):
                 chosen += [index for index in more.tolist() if not own[index]]
                 own[more] = True
+        rest += [index for index in np.flatnonzero(region)[:SMALLEST].tolist() if not own[index]]
         remainders = sorted(table.affordable(borders + sorted(rest), REMAINDER_ELEMENTS))
         shared[remainders] = True
         plain = [index for index in ends if index not in hard]
@@ -192,9 +200,8 @@ def _remainders(
     expr, divisor = tile
     tiles, left = np.divmod(table.values(expr), divisor)
     after_full = tiles > 0
-    useful = holds & np.where(
-        np.isin(left, left[region & after_full]), after_full, np.isin(left, left[region])
-    )
+    with_full = np.isin(left, left[region & after_full])
+    useful = holds & np.isin(left, left[region]) & (after_full == with_full)
     order = np.concatenate([np.flatnonzero(useful & mask) for mask in (own, shared, True)])
     remainders, firsts = np.unique(left[order], return_index=True)
     places = np.arange(remainders.size)
