@@ -76,7 +76,7 @@ def _in_four_bits(source: Path) -> Make:
 
 
 def _speech_inputs() -> Arrays:
-    """The tokens decide how long the speech is. Those of real text give about as much."""
+    """The tokens decide how long the speech is."""
     draws = np.random.default_rng(0)
     style = draws.normal(0, 0.1, (1, 256)).astype("float32")
     return {"input_ids": draws.integers(1, 150, (1, 50)), "style": style, "speed": np.ones(1, "float32")}

@@ -39,17 +39,18 @@ _MOVING = frozenset({
 })  # fmt: skip
 _BY_ELEMENT = frozenset({
     "Acos", "Acosh", "And", "ArgMax", "ArgMin", "Asin", "Asinh", "Atan", "Atanh", "BatchNormalization",
-    "BiasAdd", "BiasSplitGelu", "BitShift", "BitwiseAnd", "BitwiseNot", "BitwiseOr", "BitwiseXor", "CastLike",
-    "Ceil", "Celu", "Cosh", "CumSum", "DequantizeLinear", "Elu", "EmbedLayerNormalization", "Equal",
-    "FastGelu", "Floor", "GatherBlockQuantized", "Gelu", "GlobalAveragePool", "GlobalLpPool", "GlobalMaxPool",
-    "Greater", "GreaterOrEqual", "GridSample", "GroupNorm", "GroupNormalization", "HardSigmoid", "HardSwish",
-    "Hardmax", "InstanceNormalization", "IsInf", "IsNaN", "LeakyRelu", "Less", "LessOrEqual", "LogSoftmax",
-    "LpNormalization", "Max", "Mean", "Min", "Mish", "Mod", "NonZero", "Not", "Or", "PRelu", "QLinearAdd",
-    "QLinearGlobalAveragePool", "QLinearMul", "QuantizeLinear", "QuickGelu", "RandomNormal",
-    "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Range", "Reciprocal", "ReduceL1", "ReduceL2",
-    "ReduceLogSum", "ReduceProd", "ReduceSumSquare", "Resize", "Round", "Selu", "Shrink", "Sign", "Sinh",
-    "SkipGroupNorm", "Softplus", "Softsign", "Sum", "Swish", "Tan", "ThresholdedRelu", "TopK", "Upsample",
-    "Xor",
+    "Bernoulli", "BiasAdd", "BiasSplitGelu", "BitCast", "BitShift", "BitwiseAnd", "BitwiseNot", "BitwiseOr",
+    "BitwiseXor", "BlackmanWindow", "CastLike", "Ceil", "Celu", "Cosh", "CumProd", "CumSum",
+    "DequantizeLinear", "Elu", "EmbedLayerNormalization", "Equal", "Expm1", "FastGelu", "Floor",
+    "GatherBlockQuantized", "GeGLU", "Gelu", "GlobalAveragePool", "GlobalLpPool", "GlobalMaxPool", "Greater",
+    "GreaterOrEqual", "GridSample", "GroupNorm", "GroupNormalization", "HammingWindow", "HannWindow",
+    "HardSigmoid", "HardSwish", "Hardmax", "InstanceNormalization", "IsInf", "IsNaN", "LeakyRelu", "Less",
+    "LessOrEqual", "Log1p", "LogSoftmax", "LpNormalization", "Max", "Mean", "MeanVarianceNormalization",
+    "Min", "Mish", "Mod", "NonZero", "Not", "Or", "PRelu", "QLinearAdd", "QLinearGlobalAveragePool",
+    "QLinearMul", "QuantizeLinear", "QuickGelu", "RandomNormal", "RandomNormalLike", "RandomUniform",
+    "RandomUniformLike", "Range", "Reciprocal", "ReduceL1", "ReduceL2", "ReduceLogSum", "ReduceProd",
+    "ReduceSumSquare", "Resize", "Round", "Selu", "Shrink", "Sign", "Sinh", "SkipGroupNorm", "Softplus",
+    "Softsign", "Sum", "SwiGLU", "Swish", "Tan", "ThresholdedRelu", "TopK", "Upsample", "Xor",
 })  # fmt: skip
 
 Count = Callable[[Sequence[Shape], Shape, Mapping[str, Any]], int]

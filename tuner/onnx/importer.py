@@ -24,7 +24,7 @@ from tuner.onnx.cost import cost_of_case
 from tuner.onnx.dims import Symbols, bind_dims
 from tuner.onnx.formulas import Formulas
 from tuner.onnx.inference import Inference
-from tuner.onnx.known import Call, name_of
+from tuner.onnx.known import GIVE_INPUTS, Call, name_of
 from tuner.onnx.model_file import default_name, opsets_of, read_model
 from tuner.onnx.nodes import Nodes
 from tuner.onnx.ranged import Ranged
@@ -77,7 +77,8 @@ def import_model(
     counts, first_nodes = Counter[str](), dict[str, str]()
     for call in calls:
         outcome = nodes.outcome(call)
-        tally.add(outcome.op, name_of(call.node), outcome.cost, outcome.cases, outcome.reason)
+        reason = outcome.reason and outcome.reason.removesuffix("" if samples is None else GIVE_INPUTS)
+        tally.add(outcome.op, name_of(call.node), outcome.cost, outcome.cases, reason)
         counts.update(outcome.cases)
         for key in outcome.cases:
             first_nodes.setdefault(key, name_of(call.node))

@@ -20,6 +20,7 @@ from tuner.model.size import Trace
 from tuner.onnx import runtime, symbolic
 from tuner.onnx.known import (
     FEW_ELEMENTS,
+    GIVE_INPUTS,
     NOTHING,
     Call,
     Inputs,
@@ -109,15 +110,15 @@ class Inference:
 
     def _why_unknown(self, node: onnx.NodeProto, given: Sequence[Known]) -> str:
         if self._schema(node) is None:
-            return f"it comes from {label(node)}, whose op no library here knows; --inputs may tell it"
+            return f"it comes from {label(node)}, whose op no library here knows{GIVE_INPUTS}"
         undecided = _undecided(node, given)
         if waiting := next((known for known in undecided if known.needs_lost_shape), None):
             return waiting.why_unknown
         if any(known.from_data for known in undecided):
-            return f"it depends on the data that reaches {label(node)}; give --inputs"
+            return f"it depends on the data that reaches {label(node)}{GIVE_INPUTS}"
         if undecided:
-            return f"it depends on values that reach {label(node)} and that only a run gives; give --inputs"
-        return f"inference gives none for {label(node)}; give --inputs"
+            return f"it depends on values that reach {label(node)} and that only a run gives{GIVE_INPUTS}"
+        return f"inference gives none for {label(node)}{GIVE_INPUTS}"
 
     def _inferred(self, node: onnx.NodeProto, inputs: Inputs) -> tuple[Sequence[Known], str | None]:
         """The types, and why a rule refuses the node."""

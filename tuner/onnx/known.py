@@ -19,6 +19,8 @@ from tuner.spec.models import MAX_RANK
 ONNX_DOMAINS = ("", "ai.onnx")
 # Enough for two numbers an axis, as the pads of a tensor have.
 FEW_ELEMENTS = 2 * MAX_RANK
+# It ends each cause of an unknown shape that a run may remove.
+GIVE_INPUTS = "; give --inputs"
 
 
 @dataclass(frozen=True, eq=False)

@@ -15,7 +15,7 @@ from tuner.errors import UsageError
 from tuner.model.ranges import sizes_text
 from tuner.onnx.formulas import Formulas
 from tuner.onnx.inference import Inference, weight
-from tuner.onnx.known import NOTHING, Call, Inputs, Known, label, onnx_op, subgraphs
+from tuner.onnx.known import GIVE_INPUTS, NOTHING, Call, Inputs, Known, label, onnx_op, subgraphs
 
 
 @dataclass(frozen=True)
@@ -141,7 +141,7 @@ class Tracer:
 
 
 def _either(node: onnx.NodeProto, results: Sequence[list[Known]]) -> list[Known]:
-    unknown = Known.unknown(f"it depends on the branch that {label(node)} takes; give --inputs")
+    unknown = Known.unknown(f"it depends on the branch that {label(node)} takes{GIVE_INPUTS}")
     if not results or any(len(result) != len(node.output) for result in results):
         return [unknown] * len(node.output)
     if len(results) == 1:
