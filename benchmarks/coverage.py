@@ -95,7 +95,11 @@ def subjects(folder: Path, exporters: Path | None) -> list[Subject]:
     def exported(name: str, program: str, arguments: str) -> Path | None:
         def make(path: Path) -> None:
             if exporters:
-                command = [exporters.absolute() / program, *arguments.split(), path.parent.absolute()]
+                command = [
+                    str(exporters.absolute() / program),
+                    *arguments.split(),
+                    str(path.parent.absolute()),
+                ]
                 subprocess.run(command, check=True, cwd=folder, stdout=subprocess.DEVNULL)
 
         return path if (path := made(name, make)).exists() else None

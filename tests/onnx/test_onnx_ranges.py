@@ -125,7 +125,8 @@ def test_a_size_that_never_stands_alone_gets_a_dim_of_its_own(imported):
 
 
 def test_only_what_depends_on_a_range_has_one(imported):
-    graph = "(float[N, 32] x, float[M, 32] z) => (float[] y) { a = Exp(x) b = ReduceMax(a) c = Sin(b) y = Cos(z) }"
+    graph = """(float[N, 32] x, float[M, 32] z) => (float[] y) {
+        a = Exp(x) b = ReduceMax(a) c = Sin(b) y = Cos(z) }"""
     report, entries = imported(graph, {"N": (1, 9), "M": (4, 4)})
     assert {first for first, entry in entries.items() if entry.case.range} == {"a", "b"}
     assert report.dims == {"N": (1, 9)}
@@ -161,7 +162,8 @@ def test_a_decoder_over_its_cache(imported, past, total, cache, length):
 
 
 def test_a_fused_op_becomes_its_calls(tmp_path):
-    graph = "(float[B, T, 32] x, int32[B] mask) => (float[] y) { y = com.microsoft.Attention<num_heads = 2>(x, w, b, mask) }"
+    graph = """(float[B, T, 32] x, int32[B] mask) => (float[] y) {
+        y = com.microsoft.Attention<num_heads = 2>(x, w, b, mask) }"""
     path = save(tmp_path / "m.onnx", graph, w=zeros(32, 96), b=zeros(96))
     report = Tuner().import_model(path, tmp_path / "out", dims={"B": (1, 2), "T": (1, 8)})
     assert {entry.op: shapes(entry)[-1] for entry in Tuner(spec=tmp_path / "out").cases()} == {
@@ -199,6 +201,7 @@ def test_a_kernel_that_needs_constant_sizes_does_not_cover_a_range(tmp_path):
         ("(float[N] x) => (float[] y) { y = Add(x, gain) }", {"N": (1, 32)}, "cannot run so at N="),
         (FOLDED, {"B": 1, "T": (9, 2)}, "the least size comes first"),
         (FOLDED, {"B": 1, "T": (1, 2**31)}, "a size is from 0"),
+        (FOLDED, {"B": 2**20, "T": (1, 2**20)}, "the input x would have more than"),
         (FOLDED, {"B": 1, "T": (1, 2, 3)}, "not a whole number, a pair"),
         (FOLDED, {"B": 1, "T": "C + 1"}, "no other --dim gives C"),
         (FOLDED, {"B": 3, "T": "B / 2"}, "must be a whole number"),

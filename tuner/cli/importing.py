@@ -60,9 +60,7 @@ def _show(report: ImportReport) -> None:
 
     show(str(report))
     if unknown := report.arithmetic.unknown_nodes:
-        show(
-            f"The arithmetic of {unknown} node{'s' * (unknown > 1)} is unknown. The tables divide up the rest."
-        )
+        show(f"The arithmetic of {unknown} node{'s' * (unknown > 1)} is unknown. The tables leave it out.")
     if report.undecided:
         show(f"Both branches of If {report.undecided[0]!r} are counted; --inputs or --dim FLAG=1 picks one.")
     if report.dims:

@@ -2,6 +2,7 @@
 
 import itertools
 import keyword
+import math
 import random
 import re
 import shlex
@@ -24,6 +25,7 @@ from tuner.model.select import did_you_mean, spelled_as
 from tuner.onnx.known import Known
 from tuner.onnx.report import Given
 from tuner.spec.dims import MAX_SIZE
+from tuner.spec.load import MAX_ELEMENTS
 from tuner.spec.metrics import MetricError, evaluate_names
 from tuner.spec.models import MAX_DIMS, MAX_NAME_CHARS
 
@@ -148,6 +150,9 @@ def bind_dims(graph: onnx.GraphProto, dims: Mapping[str, Given], samples: Arrays
         options = " ".join(f"--dim {shlex.quote(f'{name}=N')}" for name in missing)
         where = "; ".join(f"{name} is {place}" for name, place in missing.items())
         raise UsageError(f"the model has symbolic sizes: give {options} ({where})")
+    for value in inputs:
+        if math.prod(symbols.stated(value, 0).shape or ()) > MAX_ELEMENTS:
+            raise UsageError(f"the input {value.name} would have more than {MAX_ELEMENTS:,} elements")
     return symbols
 
 

@@ -1,7 +1,7 @@
 """Gives a call whose shapes are in the model's sizes the dims of a case."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -41,15 +41,15 @@ def ranged(call: Case, largest: Case, kernel: Kernel, formulas: Formulas) -> Ran
     """`call` has Sizes in its shapes, and may lack its outputs. `largest` has numbers, and the outputs."""
     inputs = _shapes(call.inputs)
     varying = list(dict.fromkeys(size for shape in inputs.values() for size in shape if expr.names(size)))
-    if not varying and not any(
-        expr.names(size) for shape in _shapes(call.outputs).values() for size in shape
-    ):
+    if not varying:
+        if any(expr.names(size) for shape in _shapes(call.outputs).values() for size in shape):
+            raise Unsupported("its output varies over the range, and the shapes of its inputs do not")
         return Ranged(largest, {})
     # A call must tell its dims by its inputs' shapes alone.
     own: dict[Expr, str] = {size: size for size in varying if isinstance(size, str)}
     alone = set(own.values())
     for size in varying:
-        if not expr.names(size) <= alone or len(expr.text(size)) > MAX_NAME_CHARS:
+        if not _can_be_written(size, alone):
             taken = {*own.values(), *formulas.trace.sizes}
             own[size] = identifier(formulas.names.get(size) or _spelled(size), taken)
     dims = {name: formulas.ends(size) for size, name in own.items()}
@@ -59,7 +59,7 @@ def ranged(call: Case, largest: Case, kernel: Kernel, formulas: Formulas) -> Ran
     shapes = {name: tuple(own.get(size, size) for size in shape) for name, shape in inputs.items()}
     for name in largest.outputs:
         given = _shapes(call.outputs).get(name)
-        if given is not None and all(size in own or expr.names(size) <= alone for size in given):
+        if given is not None and all(size in own or _can_be_written(size, alone) for size in given):
             shapes[name] = tuple(own.get(size, size) for size in given)
         else:
             shapes[name] = _by_kernel(kernel, largest, shapes, dims, name)
@@ -74,8 +74,12 @@ def ranged(call: Case, largest: Case, kernel: Kernel, formulas: Formulas) -> Ran
     case = replace(case, range=replace(span, dims=dims | needed))
     known = formulas.symbols.ranges.keys()
     return Ranged(
-        case, {name: size for size, name in own.items() if size != name and expr.names(size) <= known}
+        case, {name: size for size, name in own.items() if size != name and _can_be_written(size, known)}
     )
+
+
+def _can_be_written(size: Expr, dims: Set[str]) -> bool:
+    return expr.names(size) <= dims and len(expr.text(size)) <= MAX_NAME_CHARS
 
 
 def _shapes(tensors: Mapping[str, Tensor]) -> Shapes:
