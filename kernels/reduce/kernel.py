@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any
 
 from tuner.kernel import (
@@ -14,26 +14,22 @@ from tuner.kernel import (
     Case,
     Config,
     Kernel,
-    Pass,
     Plan,
     Shape,
-    Templates,
     Tolerance,
     Value,
     always,
-    grid_for,
     largest,
-    make_pass,
     maybe,
     over_range,
 )
 
 from .layout import Share, Walk, folded_walk, held_share, held_walk, merging, share, walk
 from .ops import OPS, SOFTMAX, Axes, Op
+from .passes import reducing
 from .rows import INTEGERS, planted
 from .shortlist import LOOPING, columns_for, holds_well, loops_well
 
-TEMPLATES = Templates(__file__)
 # The tolerances hold for running sums of up to this many loads a thread.
 MAX_ITEMS = 512
 MERGE_MAX_THREADS = 256
@@ -44,45 +40,6 @@ ENOUGH_THREADS = 1 << 15
 HELD_WIDTHS = {"held": 1, "held4": 4, "held8": 8}
 MIN_HELD, MAX_HELD = 16, 128
 MAX_HELD_SPLITS = 4
-
-
-@lru_cache(maxsize=1024)
-def over(count: int, item: str, form: str, first: int = 0) -> str:
-    """`form` on `count` numbered items, in pairs: that rounds less than a chain, with no long dependency."""
-    if not (middle := count // 2):
-        return item % first
-    return form % (over(middle, item, form, first), over(count - middle, item, form, first + middle))
-
-
-@lru_cache(maxsize=1024)
-def _pass(
-    op: Op,
-    route: Walk,
-    part: Share,
-    source: str,
-    sink: str,
-    *,
-    names: tuple[str, str],
-    dtype: str,
-    subgroups: bool,
-    **values: object,
-) -> Pass:
-    grid = grid_for(part.tiles * part.splits)
-    wgsl = TEMPLATES.render(
-        "reduce.wgsl.jinja",
-        op=op.name,
-        dtype=dtype,
-        neutral=op.integers.neutral if op.integers and dtype == "int32" else op.neutral,
-        walk=route,
-        part=part,
-        source=source,
-        sink=sink,
-        subgroups=subgroups and part.suits_subgroups,
-        grid=grid,
-        over=over,
-        **values,
-    )
-    return make_pass(wgsl, grid, buffers=dict(zip("xy", names, strict=True)), needs_zeros=False)
 
 
 def _element_bytes(case: Case) -> int:
@@ -238,7 +195,7 @@ class Reduce(Kernel):
         assert layout is not None
         (route, first), holds = layout, config["VARIANT"] in HELD_WIDTHS
         step = partial(
-            _pass,
+            reducing,
             self._op,
             names=(self.inputs[0], self.output),
             dtype=case.dtype,
