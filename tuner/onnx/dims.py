@@ -149,7 +149,8 @@ def bind_dims(graph: onnx.GraphProto, dims: Mapping[str, Given], samples: Arrays
     if missing := {name: place for name, place in missing.items() if name not in follow} or missing:
         options = " ".join(f"--dim {shlex.quote(f'{name}=N')}" for name in missing)
         where = "; ".join(f"{name} is {place}" for name, place in missing.items())
-        raise UsageError(f"the model has symbolic sizes: give {options} ({where})")
+        forms = "N may be a number, a range such as 1..512, or an expression over the other sizes"
+        raise UsageError(f"the model has symbolic sizes: give {options} ({where}). {forms}, such as 'a + b'")
     for value in inputs:
         if math.prod(symbols.stated(value, 0).shape or ()) > MAX_ELEMENTS:
             raise UsageError(f"the input {value.name} would have more than {MAX_ELEMENTS:,} elements")
