@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from tuner.model.results import Result as Result
     from tuner.model.results import StudyResult as StudyResult
     from tuner.model.results import Trial as Trial
+    from tuner.model.sums import ModelTime as ModelTime
     from tuner.search.options import Observer as Observer
 
 __version__ = VERSION
@@ -24,6 +25,7 @@ _HOMES = {
     "tuner.api": ("Tuner",),
     "tuner.search.options": ("Observer",),
     "tuner.model.results": ("Result", "StudyResult", "Trial"),
+    "tuner.model.sums": ("ModelTime",),
 }
 __getattr__ = lazy_exports(_HOMES)
 if not TYPE_CHECKING:

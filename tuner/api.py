@@ -130,7 +130,9 @@ class Tuner:
     def _known_cases(self, op: str) -> list[Case]:
         """Those of the specs, or if they have none, the stored ones."""
         listed = [entry for entry in self._listing().values() if entry.op == op and not entry.unsupported]
-        return [entry.case for entry in listed] or list(self.query(create=True).cases(op).values())
+        cases = [entry.case for entry in listed] or self.query(create=True).cases(op).values()
+        # One sample tells all that the others would.
+        return [case.plain for case in cases if not case.range or case.range.sizes == case.range.largest]
 
     def _listing(self) -> dict[tuple[str, str | None], Entry]:
         if self._listed is None:
@@ -541,15 +543,20 @@ class Tuner:
         )
 
     def optuna_study(
-        self, case: str, *, adapter: str | None = None, engine: str | None = None
+        self,
+        case: str,
+        *,
+        adapter: str | None = None,
+        engine: str | None = None,
+        dims: Mapping[str, int] | None = None,
     ) -> optuna.Study:
-        """A stored study, for Optuna's own plots."""
+        """A stored study, for Optuna's own plots. `dims` picks one of a range's sizes that have trials."""
         from tuner.export.optuna_study import optuna_study
 
         kinds = native_if_any(self.query().studies(case, adapter, engine)[1])
         if len(kinds) > 1:
             raise UsageError(f"{case} was tuned on {', '.join(map(str, kinds))}; choose one with `adapter`")
-        return optuna_study(self.query(), case, kinds[0].id)
+        return optuna_study(self.query(), case, kinds[0].id, dims)
 
     def upgrade(self) -> str:
         """Migrates the database, even a shared one, with its job queue, and gives its name."""

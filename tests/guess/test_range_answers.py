@@ -1,5 +1,6 @@
 """`best`, `show`, `trials` and `run` on ranges, over made-up studies of the real kernels."""
 
+import csv
 import json
 import subprocess
 import sys
@@ -125,6 +126,22 @@ def test_show_trials_and_history_name_their_sizes(shared):
     assert [(point.sizes, point.pieces) for point in shared.history("rows")] == [({"N": 256}, 2)]
 
 
+def test_exported_trials_keep_their_sizes_apart(shared, tmp_path):
+    (table,) = shared.export(tmp_path / "csv", format="csv")
+    rows = [row for row in csv.DictReader(table.read_text().splitlines()) if row["case"] == "rows"]
+    assert [(row["size.N"], row["size.T"], row["winner"]) for row in rows] == [
+        ("256", "", "True"),
+        ("1", "", "True"),
+    ]
+    files = [json.loads(path.read_text()) for path in shared.export(tmp_path / "t4", format="t4")]
+    assert {one["metadata"].get("sizes") for one in files} == {None, "N=1", "N=256", "B=1, T=1", "B=4, T=64"}
+    assert all(result["times"]["runtimes"] for one in files for result in one["results"])
+    values = [shared.optuna_study("rows", dims=dims).best_value for dims in (None, {"N": 1})]
+    assert values == [6.144, 0.024]
+    with pytest.raises(UsageError, match="no trials at N=5; it has N=1, 256"):
+        shared.optuna_study("rows", dims={"N": 5})
+
+
 def test_the_command_line_shows_pieces_without_loading_a_kernel(shared):
     script = (
         "import sys; from tuner.cli import _run\n"
@@ -136,7 +153,7 @@ def test_the_command_line_shows_pieces_without_loading_a_kernel(shared):
     arguments = [repr(command + db) for command in commands]
     done = subprocess.run([sys.executable, "-c", script, *arguments], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    for text in ("N=1..256 in 2 pieces", "16.38 µs at B=4, T=64", "piece 1  B up to 2", "piece 2  otherwise"):
+    for text in ("N=1..256 in 2 pieces", "largest sizes, B=4, T=64", "piece 1: B up to 2", "2: otherwise"):
         assert text in done.stdout
     (line,) = [line for line in done.stdout.splitlines() if line.startswith("{")]
     assert json.loads(line)["source"] == "range"

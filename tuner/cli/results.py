@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain, islice
 from typing import TYPE_CHECKING
 
@@ -18,6 +18,7 @@ from tuner.model.display import (
     marks,
     software_text,
     span_text,
+    timed_text,
 )
 from tuner.model.ranges import sizes_text
 from tuner.model.timed import in_order
@@ -37,22 +38,26 @@ def _is_whole_range(result: Result) -> bool:
     return bool(result.pieces) and result.piece is None
 
 
-def _figures(result: Result) -> dict[str, str]:
-    """A range's are those of one size, which they name."""
-    time_us, at = result.time_us, f" at {sizes_text(result.sizes)}" * _is_whole_range(result)
-    ties = "; ".join(map(config_text, result.ties[:_TIES_SHOWN]))
-    more = len(result.ties) - _TIES_SHOWN
+def _times(result: Result) -> dict[str, str]:
+    time_us = result.time_us
     within = f" (95%: {interval(result.interval_us)})" * bool(result.interval_us)
     over_floor, gain = factor(time_us, result.floor_us), factor(result.default_us, time_us)
     return {
-        "time": f"{'about ' * result.interpolated}{duration(time_us)}{at}{within}, {result.protocol}",
-        "floor": over_floor and f"{duration(result.floor_us)}{at}; the winner takes {over_floor} that",
-        "gain": gain and f"{gain}{at} over the default config ({duration(result.default_us)})",
-        "metrics": ", ".join(f"{m['value']:,.1f} {m['unit']} ({m['name']}){at}" for m in result.metrics),
+        "time": f"{'about ' * result.interpolated}{duration(time_us)}{within}, {result.protocol}",
+        "floor": over_floor and f"{duration(result.floor_us)}; the winner takes {over_floor} that",
+        "gain": gain and f"{gain} over the default config ({duration(result.default_us)})",
+        "metrics": ", ".join(f"{m['value']:,.1f} {m['unit']} ({m['name']})" for m in result.metrics),
+    }
+
+
+def _evidence(result: Result) -> dict[str, str]:
+    ties = "; ".join(map(config_text, result.ties[:_TIES_SHOWN]))
+    more = len(result.ties) - _TIES_SHOWN
+    stored = f"{result.trials} stored" + " at the largest sizes" * bool(result.pieces)
+    return {
         "error": f"{result.max_abs_error:.3g} at most" + ("; verified" if result.verified else ""),
-        "ties": "" if at else ties + (f"; and {more} more" if more > 0 else ""),
-        "trials": f"{result.trials} stored; measured {age(result.measured_at)} ago "
-        f"with {software_text(result)}",
+        "ties": ties + (f"; and {more} more" if more > 0 else ""),
+        "trials": f"{stored}; measured {age(result.measured_at)} ago with {software_text(result)}",
     }
 
 
@@ -61,39 +66,53 @@ def _checked(result: Result) -> str:
     if result.piece is None or not (checked := result.pieces[result.piece]["checked"]):
         return ""
     this = "this one among them" if result.sizes in checked else "though not at this one"
-    return f"its template, at {counted(len(checked), 'size')} of the piece, {this}"
+    return f"its template, at {counted(len(checked), 'size')}, {this}"
 
 
-def _show_pieces(result: Result) -> None:
+def _show_lines(lines: Mapping[str, str], indent: int = 2) -> None:
+    show("\n".join(f"{'':{indent}}{name:8}{text}" for name, text in lines.items() if text))
+
+
+def _show_pieces(result: Result, in_full: bool) -> None:
     for number, (piece, where) in enumerate(zip(result.pieces, wheres(result.pieces), strict=True)):
-        show(f"  piece {number + 1}  {where}\n    config   {config_text(piece['config'])}")
-        if checked := piece["checked"]:
-            show(f"    checked  {counted(len(checked), 'size')}: {listed_sizes(checked)}")
-    rows = [
-        (
-            *(sizes_text(one["sizes"]), str(one["piece"] + 1), duration(one["time_us"])),
-            *(duration(one["default_us"]), factor(one["default_us"], one["time_us"])),
+        checked, timed = piece["checked"], [one for one in result.timed if one["piece"] == number]
+        show(f"  piece {number + 1}: {where}")
+        listed = f": {listed_sizes(checked)}" * in_full
+        lines = {
+            "config": config_text(piece["config"]),
+            "checked": f"at {counted(len(checked), 'size')}{listed}" * bool(checked),
+            "timed": timed_text(timed),
+        }
+        _show_lines(lines, 4)
+    if result.timed:
+        show(f"  at the largest sizes, {sizes_text(result.sizes)}")
+        _show_lines(_times(result), 4)
+    if result.timed and in_full:
+        rows = (
+            (
+                *(sizes_text(one["sizes"]), str(one["piece"] + 1), duration(one["time_us"])),
+                *(duration(one["default_us"]), factor(one["default_us"], one["time_us"])),
+            )
+            for one in in_order(result.timed)
         )
-        for one in in_order(result.timed)
-    ]
-    if rows:
-        show(indented_table(("timed at", "piece", "time", "default", "gain"), rows))
+        show("\n" + indented_table(("timed at", "piece", "time", "default", "gain"), rows))
 
 
-def show_result(result: Result) -> None:
-    """One result in full."""
+def show_result(result: Result, *, in_full: bool = True) -> None:
+    """`in_full` lists a range's sizes, and does not just count them."""
     measured, whole = result.source in ("measured", "range"), _is_whole_range(result)
+    show(f"{result.op}/{result.case} on {adapter_name(result)}")
     lines = {
         "range": span_text(result),
         "winner" if measured else "config": "" if whole else config_text(result.config),
         "checked": _checked(result),
-        **(_figures(result) if measured else {}),
+        **(_times(result) if measured and not whole else {}),
+        **(_evidence(result) if measured else {}),
         "note": "; ".join(remarks(result)),
     }
-    show(f"{result.op}/{result.case} on {adapter_name(result)}")
-    show("\n".join(f"  {name:8}{text}" for name, text in lines.items() if text))
+    _show_lines(lines)
     if whole:
-        _show_pieces(result)
+        _show_pieces(result, in_full)
 
 
 def show_named(results: Sequence[Result]) -> None:

@@ -146,7 +146,7 @@ def study(
             else:
                 results[named] = outcome
                 if not as_json:
-                    show_result(outcome)
+                    show_result(outcome, in_full=bool(cases) and not model)
         whole = model is not None or not (cases or op)
         sums = tuner.sums_after(list(results.values()), model, limits) if whole else []
     if as_json:

@@ -7,16 +7,31 @@ from optuna.trial import FrozenTrial, TrialState
 
 from tuner.errors import UsageError
 from tuner.model.case import Config
+from tuner.model.expr import Sizes
+from tuner.model.ranges import sizes_text
 from tuner.model.results import Trial
+from tuner.model.wording import listed_sizes
 from tuner.search.parameters import Parameters, knob_columns
 from tuner.search.proposals import quiet_optuna
 from tuner.store.query import Query
 from tuner.store.records import FAILURES
 
 
-def optuna_study(query: Query, case: str, adapter: str | None = None) -> optuna.Study:
-    """A copy in memory, whose values are times in µs. It holds the trials of one driver, the one in use."""
-    trials = sorted(query.trials(case, adapter=adapter), key=lambda trial: trial.measured_at)
+def optuna_study(
+    query: Query, case: str, adapter: str | None = None, sizes: Sizes | None = None
+) -> optuna.Study:
+    """A copy in memory, whose values are times in µs. It holds the trials of one driver, the one in use.
+
+    Of a range it holds those at one size, by default the largest.
+    """
+    trials = query.trials(case, adapter=adapter)
+    tried = [trial.sizes for trial in trials]
+    if sizes and sizes not in tried:
+        raise UsageError(
+            f"{case} has no trials at {sizes_text(sizes)}; it has {listed_sizes(tried) or 'no range'}"
+        )
+    trials = [trial for trial in trials if trial.sizes == (sizes or tried[0])]
+    trials.sort(key=lambda trial: trial.measured_at)
     snapshot = query.snapshot()
     if not trials:
         raise snapshot.nothing_matches(f"trial of {case}")
@@ -31,6 +46,8 @@ def optuna_study(query: Query, case: str, adapter: str | None = None) -> optuna.
             study_name=f"{listing.op}/{listing.name} on {kinds[0]}", direction="minimize"
         )
     study.set_user_attr("driver", driver)
+    if trials[0].sizes:
+        study.set_user_attr("sizes", trials[0].sizes)
     parameters = _parameters([trial.config for trial in trials])
     study.add_trials(_frozen(trial, parameters) for trial in trials)
     return study

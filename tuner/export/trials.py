@@ -15,7 +15,9 @@ from tuner.export.folder import Files
 from tuner.export.scope import Scope
 from tuner.model.adapter import AdapterClass
 from tuner.model.display import UNVERIFIED
+from tuner.model.expr import Sizes
 from tuner.model.ids import content_id
+from tuner.model.ranges import piece_at, sizes_text
 from tuner.model.results import Status, Trial
 from tuner.store import schema as db
 from tuner.store.query import Query
@@ -45,14 +47,19 @@ class _Study:
     listing: Listing
     kind: AdapterClass
     cold: bool
+    sample_id: str
+    sizes: Sizes
 
     @property
     def id(self) -> str:
-        return study_id(self.listing.case_id, self.kind.id)
+        return study_id(self.sample_id, self.kind.id)
+
+    def trials(self, query: Query) -> list[Trial]:
+        return query.sample_trials(self.sample_id, self.kind.id, self.sizes)
 
 
 def _studies(query: Query, scope: Scope) -> list[_Study]:
-    """By case and then adapter. A case with two names comes under both."""
+    """By case and then adapter. A case with two names comes under both, and a range size by size."""
     pairs = select(*db.studies.c["case_id", "class_id"]).where(
         select(db.trials.c.id).where(db.trials.c.study_id == db.studies.c.id).exists()
     )
@@ -60,10 +67,12 @@ def _studies(query: Query, scope: Scope) -> list[_Study]:
     snapshot, cases = query.snapshot(), query.cases()
     kinds = scope.classes(snapshot)
     found = [
-        _Study(listing, kind, bool(cases[listing.case_id].weights))
+        _Study(listing, kind, bool(case.weights), sample_id, sizes)
         for listing in snapshot.listings.values()
+        for case in [cases[listing.case_id]]
         for kind in kinds
-        if (listing.case_id, kind.id) in stored
+        for sample_id, sizes in (query.samples(case.id) if case.range else {listing.case_id: {}}).items()
+        if (sample_id, kind.id) in stored
     ]
     if not found:
         raise snapshot.nothing_matches(f"trial to export{scope.where}")
@@ -86,24 +95,27 @@ def _csv_text(query: Query, studies: Sequence[_Study]) -> Iterator[str]:
         }
 
     knobs = sorted(query.database.read(knob_names))
-    winners = {
-        (row.case_id, row.class_id): row.winner.config for row in query.standings(None, None, "portable")
-    }
-    yield _csv_rows([(*_COLUMNS, *(f"config.{knob}" for knob in knobs))])
+    dims = sorted({name for study in studies for name in study.sizes})
+    winners = {(row.case_id, row.class_id): row.winner for row in query.standings(None, None, "portable")}
+    yield _csv_rows([(*_COLUMNS, *(f"config.{knob}" for knob in knobs), *(f"size.{name}" for name in dims))])
     for study in studies:
         listing, kind = study.listing, study.kind
+        winner = winners.get((listing.case_id, kind.id))
+        piece = winner and piece_at(winner.pieces, study.sizes)
+        winning = piece["config"] if piece else winner and winner.config
         yield _csv_rows(
             (
                 *(listing.op, listing.name, kind.name, kind.backend, kind.os, trial.driver, trial.status),
-                trial.config == winners.get((listing.case_id, kind.id)),
+                trial.config == winning,
                 *(trial.time_us, *(trial.interval_us or (None, None)), trial.max_abs_error, trial.checked),
                 trial.measured_at.isoformat(),
                 " ".join(trial.detail["message"].split()) if trial.detail else "",
                 trial.verified,
                 *(kind.engine, study.cold),
                 *map(trial.config.get, knobs),
+                *map(study.sizes.get, dims),
             )
-            for trial in query.study_trials(listing.case_id, kind.id)
+            for trial in study.trials(query)
         )
 
 
@@ -120,14 +132,14 @@ def t4_files(query: Query, scope: Scope) -> Files:
 
 
 def _t4_study(query: Query, study: _Study) -> Files:
-    """A file for each driver, since times are never compared across them."""
+    """A file for each driver and each size of a range, since times are never compared across them."""
     listing, kind = study.listing, study.kind
     timed = select(*db.measurements.c["plan_id", "time_us", "samples_us"]).join(db.trials)
     timed = timed.where(db.trials.c.study_id == study.id).order_by(db.measurements.c.id)
     rows = query.database.read(lambda connection: connection.execute(timed).all())
     samples_us = {(row.plan_id, row.time_us): row.samples_us for row in rows}
     results = defaultdict(list)
-    trials = sorted(query.study_trials(listing.case_id, kind.id), key=lambda trial: trial.measured_at)
+    trials = sorted(study.trials(query), key=lambda trial: trial.measured_at)
     unverified = any(trial.unverified for trial in trials)
     for trial in trials:
         # The verdict `too_slow` does not tell what the output was compared with.
@@ -145,6 +157,8 @@ def _t4_study(query: Query, study: _Study) -> Files:
         words = "_".join(re.sub(r"[^A-Za-z0-9]+", "-", about[key]).strip("-")[:60] for key in list(about)[:3])
         metadata = {"timeunit": "milliseconds", "generator": f"webgpu-tuner {VERSION}", **about}
         metadata["engine"] = kind.engine
+        if study.sizes:
+            metadata["sizes"] = sizes_text(study.sizes)
         if study.cold:
             metadata["protocol"] = "cold"
         if unverified:

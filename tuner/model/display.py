@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from datetime import UTC, datetime
-from math import inf
+from math import exp, inf, log
 from typing import TYPE_CHECKING
 
 from tuner.model.adapter import DEFAULT_ENGINE, title
-from tuner.model.ranges import dims_text, piece_at, sizes_text
+from tuner.model.ranges import Timed, dims_text, piece_at, sizes_text
 
 if TYPE_CHECKING:
     from tuner.model.results import Domain, HistoryPoint, Result, Trial
@@ -82,6 +83,17 @@ def span_text(result: Result) -> str:
     return f"{sizes_text(result.sizes)}, in piece {result.piece + 1} of {len(result.pieces)} of {bounds}"
 
 
+def timed_text(timed: Sequence[Timed]) -> str:
+    """Of one piece. Its gain is the geometric mean."""
+    if not timed:
+        return ""
+    times_us = sorted(one["time_us"] for one in timed)
+    spread = " to ".join(dict.fromkeys(map(duration, (times_us[0], times_us[-1]))))
+    gains = [log(default_us / one["time_us"]) for one in timed if (default_us := one["default_us"])]
+    gain = f"; {exp(sum(gains) / len(gains)):.2f}x over the default config" if gains else ""
+    return f"at {counted(len(timed), 'size')}: {spread}{gain}"
+
+
 def wins(trial: Trial, winner: Result | None) -> bool:
     """In a range, at the trial's own sizes."""
     if winner is None or trial.status != "ok":
@@ -134,9 +146,11 @@ def model_marks(model: ModelTime) -> dict[str, str]:
     """As `marks`, for a model's sum."""
     lacking = []
     if missing := model.missing:
-        named = "; ".join(f"{one.op}/{one.case} ({one.reason})" for one in missing[:3])
+        ops = ", ".join(dict.fromkeys(one.op for one in missing))
+        named = "; ".join(f"{one.op}/{one.case} ({one.reason})" for one in missing[:2])
         nodes = counted(sum(one.nodes for one in missing), "node")
-        lacking.append(f"{nodes} in {counted(len(missing), 'case')}: {named}{'; ...' * (len(missing) > 3)}")
+        which = f" without a winner, of {ops}" if missing[2:] else f": {named}"
+        lacking.append(f"{nodes} in {counted(len(missing), 'case')}{which}")
     if model.unseen:
         lacking.append(f"{counted(model.unseen, 'case')} in spec files that were not given")
     found = {

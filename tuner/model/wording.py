@@ -90,7 +90,7 @@ def wheres(pieces: Sequence[Piece]) -> list[str]:
 
 def listed_sizes(sizes: Sequence[Sizes], most: int = _SPANS_SHOWN) -> str:
     """Such as `T=1..17, 31, 64`, or `(B, T)=(1, 1), (2, 8)`. The middle of a long list is left out."""
-    if not sizes:
+    if not any(sizes):
         return ""
     names = sorted(sizes[0])
     rows = sorted({tuple(one[name] for name in names) for one in sizes})

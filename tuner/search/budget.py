@@ -6,10 +6,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
+import numpy as np
+
 from tuner.device.device import Device
 from tuner.device.runs import Batch
 from tuner.errors import TunerError
 from tuner.kernel.catalog import Catalog
+from tuner.kernel.interface import Arrays
 from tuner.kernel.loading import LoadedKernel
 from tuner.kernel.memory import require_host_memory
 from tuner.kernel.space import Space
@@ -25,7 +28,7 @@ from tuner.search.options import Options
 from tuner.search.session import Session
 from tuner.search.steps import Request
 from tuner.search.study import Study
-from tuner.spec.data import generate_inputs
+from tuner.spec.data import generate
 
 # Set aside for each case, since even the lightest needs its checks, but at most this part of the budget.
 LEAST_S, MOST_SET_ASIDE = 1.0, 0.5
@@ -42,6 +45,16 @@ def share_s(left_s: float, each_s: float, weights: Sequence[float]) -> float:
     return each_s + part * max(0.0, left_s - each_s * len(weights))
 
 
+def _inputs(loaded: LoadedKernel, case: Case) -> Arrays:
+    """Floats take long to draw, and decide no built-in kernel's time. Indices and lengths do."""
+    zeros = loaded.watch.files.built_in and not loaded.kernel.arranges
+    inputs = {
+        name: np.zeros(tensor.shape, tensor.dtype) if zeros and tensor.is_float else generate(tensor, name)
+        for name, tensor in case.inputs.items()
+    }
+    return arranged(loaded, case, inputs)
+
+
 def rough_time_us(device: Device, loaded: LoadedKernel, case: Case, limits: Profile) -> float | None:
     """Of the default config, unchecked. None where it cannot run, which the case's study will explain."""
     with suppress(TunerError, MemoryError):
@@ -49,7 +62,7 @@ def rough_time_us(device: Device, loaded: LoadedKernel, case: Case, limits: Prof
         if plan := space.plan(space.default):
             require_host_memory(case, loaded.kernel)
             device.compile([plan])
-            device.load("data", contents_of(case, arranged(loaded, case, generate_inputs(case))))
+            device.load("data", contents_of(case, _inputs(loaded, case)))
             first = device.probe(plan, device.adapter.longest_submit_us, check=False)
             first_us = max(1.0, first.time_us)
             if first.comparison is None or repeats_for(first_us) == 1:

@@ -280,9 +280,11 @@ class Query:
     def study_trials(self, case_id: str, class_id: str) -> list[Trial]:
         """Good trials first, fastest first. A range's come size by size, from the largest."""
         samples = self.samples(case_id).items()
-        return self.database.read(
-            lambda c: [trial for one, sizes in samples for trial in read_trials(c, one, class_id, sizes)]
-        )
+        return [trial for one, sizes in samples for trial in self.sample_trials(one, class_id, sizes)]
+
+    def sample_trials(self, sample_id: str, class_id: str, sizes: Sizes) -> list[Trial]:
+        """Of one of `samples`."""
+        return self.database.read(lambda connection: read_trials(connection, sample_id, class_id, sizes))
 
     def brief_trials(self, case_id: str, class_ids: Sequence[str]) -> dict[str, list[BriefTrial]]:
         """By class id: enough of `study_trials` to rank configs, oldest verdict first."""

@@ -100,18 +100,19 @@ def range_chart(winner: Result) -> Chart | None:
         tooltip = _text(f"{sizes_text(one['sizes'])}: {duration(time_us)}, {what}")
         return {"value": (log2(volume(one["sizes"])), log2(time_us)), "tooltip": tooltip}
 
-    numbers = sorted({one["piece"] for one in timed})[:MAX_SERIES]
-    for number in numbers:
-        config = config_text(winner.pieces[number]["config"])
-        dots = [dot(one, one["time_us"], config) for one in timed if one["piece"] == number]
-        chart.add("", dots, dots_size=4)
+    # Several sizes can have one product, and a line through those would only zigzag.
+    lines, pieces = len(winner.dims) == 1, winner.pieces[:MAX_SERIES]
+    for number, piece in enumerate(pieces):
+        own = [one for one in timed if one["piece"] == number]
+        dots = [dot(one, one["time_us"], config_text(piece["config"])) for one in own]
+        chart.add("", dots, dots_size=5, stroke=lines)
     if defaults := [dot(one, us, "the default config") for one in timed if (us := one["default_us"])]:
-        chart.add("", defaults, dots_size=2)
+        chart.add("", defaults, dots_size=2.5, stroke=lines)
     caption = f"The time at each timed size, over {measure}, on log scales"
     return Chart(
-        _svg(chart, caption, len(numbers)),
-        [f"piece {number + 1}" for number in numbers],
-        caption + "." + " The dashed line is the default config." * bool(defaults),
+        _svg(chart, caption, len(pieces)),
+        [f"piece {number + 1}" for number in range(len(pieces))],
+        caption + "." + " The small grey dots are the default config." * bool(defaults),
     )
 
 

@@ -22,6 +22,7 @@ from tuner.model.display import (
     model_marks,
     software_text,
     span_text,
+    timed_text,
     wins,
 )
 from tuner.model.ranges import dims_text, sizes_text
@@ -80,5 +81,6 @@ TEMPLATES.filters |= {
     "sizes": sizes_text,
     "software": software_text,
     "span": span_text,
+    "timed": timed_text,
     "wheres": wheres,
 }

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 from tuner.errors import TunerError
@@ -49,6 +50,11 @@ class Overview:
     environments: Mapping[str, Environment]
     models: Sequence[ModelTime]
     """At their largest sizes, on the adapters shown. Only an overview of all cases has them."""
+
+    @cached_property
+    def ranges(self) -> dict[str, Bounds]:
+        """By case id."""
+        return {result.case_id: result.dims for result in self.winners.values() if result.dims}
 
 
 def overview(query: Query, wanted: Filter, rows: Window, columns: Window) -> Overview:
