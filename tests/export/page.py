@@ -34,27 +34,34 @@ def copy_page(folder):
 
 
 @contextmanager
-def pages_of(folder):
-    """Gives a function that opens the page, after a script of the test's own."""
+def browser_at(folder):
+    """Gives Chromium, and the address at which the folder is served."""
     server = ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=folder))
     threading.Thread(target=server.serve_forever, daemon=True).start()
     chromium = shutil.which("chromium")
     assert chromium, "the tests need chromium; `make test` installs it"
     with server, sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=chromium, args=FLAGS)
+        yield browser, f"http://127.0.0.1:{server.server_port}/"
+        browser.close()
+        server.shutdown()
+
+
+@contextmanager
+def pages_of(folder):
+    """Gives a function that opens the page, after a script of the test's own."""
+    with browser_at(folder) as (browser, address):
 
         def open_page(init_script=""):
             page = browser.new_page(viewport={"width": 400, "height": 300})
             page.set_default_timeout(120_000)
             page.add_init_script(init_script)
-            page.goto(f"http://127.0.0.1:{server.server_port}/")
+            page.goto(address)
             page.wait_for_selector("button:enabled, #error:not(:empty)")
             assert not page.text_content("#error")
             return page
 
         yield open_page
-        browser.close()
-        server.shutdown()
 
 
 def press_run(page, label, inputs):
