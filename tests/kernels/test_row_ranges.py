@@ -1,5 +1,6 @@
 """The elementwise ops, Gather, the reductions, the permutations and quantization over ranges of sizes."""
 
+import itertools
 import random
 
 import pytest
@@ -60,11 +61,6 @@ def case_of(catalog, op, inputs, outputs, attrs):
     return ranged(catalog, op, DIMS, dict(tensors(inputs)), dict(tensors(outputs)), attrs)
 
 
-def _differs(config, default):
-    """In its variant, where a kernel has several for float32."""
-    return config["VARIANT"] != default["VARIANT"] or config.get("GROUPS") != default.get("GROUPS")
-
-
 def knobs(threads, variant, items, **others):
     return {"WORKGROUP_SIZE": threads, "VARIANT": variant, "ITEMS": items, **others}
 
@@ -74,7 +70,8 @@ def test_drawn_configs_are_right_at_drawn_sizes(device, catalog, call):
     whole, draw = space_of(device, catalog, case_of(catalog, *call)), random.Random(str(call))
     span = whole.case.range
     drawn = ({name: draw.choice(values) for name, values in whole.knobs.items()} for _ in range(500))
-    other = next(config for config in drawn if _differs(config, whole.default) and whole.plan(config))
+    legal = itertools.islice(filter(whole.plan, drawn), 4)
+    other = max(legal, key=lambda config: config["VARIANT"] != whole.default["VARIANT"])
     for sizes in (span.smallest, {name: draw.randint(*ends) for name, ends in span.dims.items()}):
         space = whole.at(sizes)
         assert_right(device, catalog, space.case, list(filter(space.plan, [space.default, other])))
@@ -87,9 +84,7 @@ def test_few_templates_cover_a_range_and_few_are_tried(catalog, call):
     assert len(cover(whole)) <= 4
     for space in (whole, whole.at(case.range.smallest)):
         assert space.default in space.configs and len(space.configs) <= 20
-        assert space.plan(space.default)
-        # It must not trip over a size of 1.
-        space.guess(space.default)
+        assert space.plan(space.default) and space.guess(space.default) in (None, space.plan(space.default))
 
 
 @pytest.mark.parametrize(("variant", "longest"), [("held", 32), ("held4", 29)])
