@@ -97,7 +97,7 @@ class RangeChecks:
     def __init__(self, session: Session, space: Space, oracle: Oracle | None = None) -> None:
         assert space.case.range is not None
         self._session, self._space, self._span, self._largest = session, space, space.case.range, oracle
-        self._shared = SharedInputs(space.case)
+        self._shared, self._expected = SharedInputs(space.case), set[str]()
         self._records: dict[tuple[str, str], _Record] = {}
 
     def oracle(self, sizes: Sizes, sets: int | None = 0) -> Oracle:
@@ -114,7 +114,8 @@ class RangeChecks:
         """Starts compiling for `check`, unless that would disturb what is timed meanwhile."""
         if not self._session.run.adapter.shares_host_memory:
             points = self._space.points
-            for template in (part.template for part in parts):
+            for template in (part.template for part in parts if part.template.id not in self._expected):
+                self._expected.add(template.id)
                 plan = template.bind(points.last(points.where(template.guard)))
                 # The check meets this again, and tells of it.
                 with suppress(WgslError, RecursionError):

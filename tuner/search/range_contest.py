@@ -10,7 +10,7 @@ from tuner.measure.bench import Bench, Candidate
 from tuner.measure.floor import Floor
 from tuner.measure.verify.oracle import Oracle
 from tuner.model.case import Config
-from tuner.model.expr import any_of, evaluate
+from tuner.model.expr import any_of
 from tuner.model.ranges import Timed
 from tuner.search import finals
 from tuner.search.contest import SEARCH_SHARE, Contest
@@ -26,9 +26,11 @@ from tuner.search.survey import Searching, Survey
 from tuner.store.records import Verdict, Winner
 
 # The sizes at which the space is searched.
-SEARCHES = 8
+SEARCHES = 9
 # So many more are timed for each piece that the times so far call for.
-SIZES_A_PIECE = 6
+SIZES_A_PIECE = 5
+# Timing the sizes at which pieces meet may move them, so it is done this often.
+BORDER_ROUNDS = 2
 # Standing pieces stay unless new ones are faster by this factor, over the range.
 CLEARLY_FASTER = 1.015
 
@@ -62,23 +64,35 @@ class RangeContest(Contest):
         report: Callable[[int], None],
     ) -> Winner:
         survey, standing = self._survey, self._standing()
-        how = Searching(self._options.limits, self._options.trials, sampler, report)
-        count, deadline = len(survey.atlas.sizes), began + SEARCH_SHARE * budget_s
         survey.enter(part.config for part in standing)
-        whole = survey.search(
-            range(min(count, SEARCHES)), starts, how, began + SEARCH_SHARE * budget_s * 2 / 3
-        )
+        how = Searching(starts, self._options.limits, self._options.trials, sampler, report)
+        whole = self._sample(standing, how, began, SEARCH_SHARE * budget_s)
         while True:
             parts = self._parts(standing)
-            wanted = range(min(count, SEARCHES + SIZES_A_PIECE * len(parts)))
-            if (more := [number for number in wanted if number not in survey.default_us]) and whole:
-                whole = survey.time(more, deadline)
-                continue
-            self._checks.expect(parts)
-            if not survey.complete(parts):
-                continue
-            if (winner := self._verified(parts)) is not None:
+            if survey.complete(parts) and (winner := self._verified(parts)):
                 return replace(winner, complete=winner.complete and whole)
+
+    def _sample(self, standing: Sequence[Part], how: Searching, began: float, budget_s: float) -> bool:
+        """Evenly at first, and then where pieces meet, as each is at its worst there. False if cut short."""
+        survey, atlas, deadline = self._survey, self._survey.atlas, began + budget_s
+        numbers = range(len(atlas.sizes))
+        whole = survey.search(numbers[:SEARCHES], how, began + budget_s * 2 / 3)
+        parts, pieces = self._parts(standing), 0
+        while len(parts) > pieces:
+            pieces = len(parts)
+            if not survey.time(numbers[: SEARCHES + SIZES_A_PIECE * pieces], deadline):
+                return False
+            parts = self._parts(standing)
+        # The strict checks' shaders take longest to compile.
+        self._checks.expect(parts)
+        whole &= survey.search(
+            atlas.farthest(atlas.borders(parts), survey.searched, len(parts) - 1), how, deadline
+        )
+        for _ in range(BORDER_ROUNDS):
+            parts = self._parts(standing)
+            self._checks.expect(parts)
+            whole &= survey.time(atlas.borders(parts), deadline)
+        return whole
 
     def remeasure(self) -> Winner | Verdict:
         """The standing pieces, each verified and timed where it was before. A verdict says why one failed."""
@@ -88,7 +102,7 @@ class RangeContest(Contest):
         assert parts is not None
         sizes, timed = survey.atlas.sizes, [one["sizes"] for one in before.timed]
         numbers = {0, *(number for number, one in enumerate(sizes) if one in timed)}
-        applying = [next(n for n, part in enumerate(parts) if evaluate(part.when, one)) for one in sizes]
+        applying = survey.atlas.applying(parts)
         numbers |= {applying.index(n) for n in {*applying} - {applying[number] for number in numbers}}
         survey.enter(part.config for part in parts)
         self._checks.expect(parts)
@@ -133,10 +147,8 @@ class RangeContest(Contest):
     def _reported(self, parts: Sequence[Part], checked: Sequence[Checked]) -> Winner | None:
         """With fresh times at the largest sizes, beside the floor and the default."""
         survey, sizes = self._survey, self._survey.atlas.sizes
-        applies = {
-            number: next(index for index, part in enumerate(parts) if evaluate(part.when, sizes[number]))
-            for number in survey.default_us
-        }
+        applying = survey.atlas.applying(parts)
+        applies = {number: applying[number] for number in survey.default_us}
         last, bench = parts[applies[0]], survey.largest()
         verdict = Verdict("ok", "confirmed", max(one.max_abs_error for one in checked))
         candidate = Candidate(

@@ -15,7 +15,7 @@ from tuner.measure.bench import Bench, Candidate
 from tuner.measure.verify.oracle import Oracle
 from tuner.model.adapter import Profile
 from tuner.model.case import Config, config_text
-from tuner.model.expr import Sizes, evaluate
+from tuner.model.expr import Sizes
 from tuner.model.ranges import sizes_text
 from tuner.search.atlas import Atlas
 from tuner.search.partition import slowdowns
@@ -39,6 +39,7 @@ LOOKAHEAD = 8
 class Searching(NamedTuple):
     """What the searches of one study share."""
 
+    starts: Sequence[Config]
     limits: Profile
     trials: int | None
     sampler: SamplerChoice
@@ -62,6 +63,7 @@ class Survey:
         """By a template's id, and by the number of a size in the atlas."""
         self.default_us: dict[int, float | None] = {}
         """For each size that was visited."""
+        self.searched: list[int] = []
         self.settled = True
 
     @property
@@ -76,14 +78,13 @@ class Survey:
                 if held is None or config_key(held.config) in self.failures:
                     self._pool[template.id] = Part(template.guard, config, template)
 
-    def search(
-        self, numbers: Sequence[int], starts: Sequence[Config], how: Searching, deadline: float
-    ) -> bool:
+    def search(self, numbers: Sequence[int], how: Searching, deadline: float) -> bool:
         """Each starts from the winners of the nearest. False if the time ran out after the first two."""
         whole = True
         for done, number in enumerate(numbers):
-            if done > 1 and time.monotonic() > deadline:
+            if len(self.searched) > 1 and time.monotonic() > deadline:
                 return False
+            self.searched.append(number)
             self._prepare(numbers[done:])
             space, bench = self._visit(number)
             state = self._state(number, space, bench, how)
@@ -92,7 +93,7 @@ class Survey:
                 continue
             nearby = [part.config for part in self._contenders(number)]
             share_s = (deadline - time.monotonic()) / min(2, len(numbers) - done)
-            firsts = [*nearby, *starts, space.default] if done else starts
+            firsts = [*nearby, *how.starts, space.default] if number else how.starts
             search(bench, state, firsts, time.monotonic() + share_s, how.report, how.sampler)
             self.note_failures(state.candidates.values())
             ranked = state.ranked()
@@ -121,7 +122,8 @@ class Survey:
         )
 
     def time(self, numbers: Sequence[int], deadline: float) -> bool:
-        """Times the likely templates at each. False if the time ran out."""
+        """Times the likely templates at those that are new. False if the time ran out."""
+        numbers = [number for number in numbers if number not in self.default_us]
         for done, number in enumerate(numbers):
             if time.monotonic() > deadline:
                 return False
@@ -131,8 +133,9 @@ class Survey:
 
     def complete(self, parts: Sequence[Part]) -> bool:
         """Times each part at the visited sizes that it has taken on its neighbours' word. False if one fails."""
+        applying = self.atlas.applying(parts)
         for number in list(self.default_us):
-            part = next(one for one in parts if evaluate(one.when, self.atlas.sizes[number]))
+            part = parts[applying[number]]
             if number not in self.times_us.get(part.template.id, ()):
                 self._time(number, *self._visit(number), [part.template.id], {})
             if config_key(part.config) in self.failures:
