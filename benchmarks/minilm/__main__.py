@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.common import table
-from benchmarks.minilm.browser import below, reports
+from benchmarks.in_chrome import below, reports
 from benchmarks.minilm.files import EXAMPLE, ONNX, fused, model_file
 from benchmarks.minilm.wait import tuned_bundle
 

@@ -77,3 +77,7 @@ export async function measure(gpu, read, { dispatches, rounds }) {
   const each = (times) => (1000 * median(times)) / dispatches;
   return { vendor: adapter.info.vendor, rows: ways.map(({ name, script, wall }) => [name, each(script), each(wall)]) };
 }
+
+export async function main(counts, report) {
+  await report(await measure(navigator.gpu, async (url) => (await fetch(url)).text(), counts));
+}
