@@ -14,6 +14,8 @@ from .problem import Problem
 FEW_ROWS = 8
 # Up to so many, they fill only the smallest tiles.
 THIN_ROWS = 32
+# Up to so many queries in all heads, tiles leave most of a large GPU idle.
+FEW_QUERIES = 4096
 # Splitting the keys pays until there are about as many threads as a large GPU runs at once.
 ENOUGH_THREADS = {"stream": 100_000, "tiled": 100_000, "matrix": 75_000}
 # With more elements in a thread's registers, too few threads run at once.
@@ -61,7 +63,19 @@ def shortlist(problem: Problem, matrices: str | None, lanes: int, shared_bytes: 
     if problem.rows <= FEW_ROWS and problem.capacity <= 2048:
         # A short cache may not be worth a second pass.
         chosen.append(_config("stream", 256, 1, 8))
+    if not any(matrix_shape(one) for one in layouts):
+        chosen += fitting(_for_short_sequences(problem))
     return chosen
+
+
+def _for_short_sequences(problem: Problem) -> Iterator[Layout]:
+    """There the number of rows alone does not tell the variant."""
+    if problem.capacity <= 2 * THIN_ROWS:
+        yield _config("tiled", 64, 1, 8, 4)
+    if problem.rows > THIN_ROWS and problem.batch * problem.heads * problem.queries <= FEW_QUERIES:
+        yield from (_config("stream", *layout) for layout in ((64, 1, 4), (64, 2, 4), (128, 4, 4)))
+        if problem.capacity > 4 * THIN_ROWS:
+            yield from (one | {"SPLITS": 4} for one in _tiles(problem) if one["LANES"] == 4)
 
 
 def _streams(problem: Problem) -> Iterator[Layout]:

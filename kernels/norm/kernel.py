@@ -174,7 +174,11 @@ class Norm(Kernel):
         if together > 1 or 2 * part.held <= config["ITEMS"]:
             return False
         # A workgroup that serves one row may need any size, and any number of registers.
-        return part.lanes == threads or (threads <= PORTABLE_THREADS and FEW_HELD <= room <= AMPLE_HELD)
+        if part.lanes == threads:
+            return True
+        # A range pays for each config at several sizes, and larger workgroups seldom gain a percent.
+        most_threads = PORTABLE_THREADS if not case.range else 128 if room <= USUAL_HELD else 64
+        return threads <= most_threads and FEW_HELD <= room <= AMPLE_HELD
 
     def promising(self, case: Case, config: Any) -> bool:
         """A guess takes no more passes than the default, and its threads hold no more than twice as much."""
