@@ -18,6 +18,7 @@ from tuner.errors import UsageError
 from tuner.kernel.space import Space
 from tuner.model.case import Tensor
 from tuner.model.ranges import piece_at
+from tuner.model.wording import wheres
 from tuner.run import call
 from tuner.store.recorder import Recorder
 from tuner.store.records import Run, Verdict
@@ -101,6 +102,22 @@ def test_an_untuned_adapter_gets_a_guess_for_every_size(tuner):
         assert sizes == [SMALL, SMALL, LARGE, LARGE]
     (one,) = tuner.best("scores", adapter="radeon", dims={"B": 1})
     assert (one.source, one.config["WORKGROUP_SIZE"], one.time_us) == ("all_hardware", SMALL, None)
+
+
+def test_a_range_borrows_from_plain_cases_size_by_size(tmp_path):
+    with Tuner(tmp_path / "t.db", spec=write_specs(tmp_path / "specs")) as tuner:
+        test_guesses.store(tuner, RTX_3090, {SMALL: 1.0}, count=24, VARIANT="scalar")
+        test_guesses.store(tuner, RTX_3090, {LARGE: 1.0}, count=6000, VARIANT="scalar")
+        (guess,) = tuner.best("rows")
+    assert guess.source == "nearest_shape" and wheres(guess.pieces) == ["N up to 16", "otherwise"]
+    assert [piece["config"]["WORKGROUP_SIZE"] for piece in guess.pieces] == [SMALL, LARGE]
+
+
+def test_a_template_that_the_kernel_no_longer_makes_is_only_a_guess(tuner, monkeypatch):
+    kernel = type(tuner.catalog.ops["Exp"].kernel)
+    plan = kernel.plan
+    monkeypatch.setattr(kernel, "plan", lambda self, case, config: plan(self, case, config | {"ITEMS": 2}))
+    assert answer(tuner, (2, 24)) == ("nearest_shape", SMALL)
 
 
 @pytest.mark.parametrize(

@@ -3,15 +3,15 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import groupby
+from itertools import chain, groupby
 
-from tuner.errors import Unsupported
+from tuner.guess.covering import banded, covering, like
 from tuner.guess.nearness import Nearness, nearness
-from tuner.kernel.pieces import Part, cover, regions
+from tuner.kernel.pieces import Part
 from tuner.kernel.space import Space, config_key
 from tuner.model.adapter import DEFAULT_ENGINE, AdapterClass, Profile
 from tuner.model.case import Config
-from tuner.model.expr import Sizes, all_of
+from tuner.model.expr import Sizes
 from tuner.model.plan import Plan
 from tuner.model.ranges import Piece, piece_at, sizes_text
 from tuner.model.results import Source
@@ -65,15 +65,6 @@ def is_doubted(config: Config, failed: Sequence[Config], space: Space | None) ->
     return any(space.inherits(config, earlier) for earlier in failed) if space else config in failed
 
 
-def _parts_like(space: Space, piece: Piece) -> list[Part]:
-    """Another winner's piece, wherever its config is legal in this range."""
-    config = space.carried(piece["config"])
-    templates = space.templates(config)
-    if same := [one for one in templates if one.id == piece["template_id"]]:
-        return [Part(piece["when"], config, same[0])]
-    return [Part(space.points.tidied(all_of(piece["when"], one.guard)), config, one) for one in templates]
-
-
 class Adviser:
     """Of equally near cases, one that was timed like the given one counts first: with weights or without.
 
@@ -103,20 +94,22 @@ class Adviser:
         self, space: Space, adapter: AdapterClass | Target, limits: Profile = "portable"
     ) -> tuple[Guess, list[Part]] | None:
         """For a case with a range: the guess at its largest sizes, and parts for all of it."""
-        if (guess := self.guess(space, adapter, limits)) is None:
+        guesses = self.guesses(space, adapter, limits)
+        if (guess := next(guesses, None)) is None:
             return None
         failed = self._query.failed_configs(space.case.op, _witnesses(adapter))
-        parts = [part for piece in guess.pieces for part in _parts_like(space, piece)]
-        parts = [part for part in parts if not is_doubted(part.config, failed, space)]
-        try:
-            parts += cover(space, [guess.config])
-        except Unsupported:
-            return None
-        parts = [part for part, mask in zip(parts, regions(space.points, parts), strict=True) if mask.any()]
-        doubted = any(
-            part.config != guess.config and is_doubted(part.config, failed, space) for part in parts
-        )
-        return None if doubted else (guess, parts)
+        barred = self._query.failed_plans(space.case, _witnesses(adapter))
+
+        def guess_at(sample: Space) -> Config | None:
+            found = self.guess(sample, adapter, limits)
+            return found.config if found else None
+
+        def sound(part: Part) -> bool:
+            return part.template.id not in barred and not is_doubted(part.config, failed, space)
+
+        first = like(space, guess.pieces) if guess.pieces else banded(space, guess.config, guess_at)
+        parts = covering(space, first, (one.config for one in chain([guess], guesses)), sound)
+        return (guess, parts) if parts else None
 
     def refusal(self, space: Space, adapter: AdapterClass | Target) -> str:
         if plan := space.plan(space.default):

@@ -6,7 +6,7 @@ from tuner.guess.adviser import Guess
 from tuner.guess.spellings import sample_for
 from tuner.kernel.catalog import Catalog
 from tuner.kernel.space import Space
-from tuner.model.adapter import AdapterClass, Profile
+from tuner.model.adapter import AdapterClass, Profile, capabilities_of
 from tuner.model.case import Case, Config
 from tuner.model.ranges import piece_at
 from tuner.store.failures import Witnesses
@@ -48,13 +48,18 @@ def _winner_at(query: Query, space: Space, sample: Case, row: Standing) -> Guess
     sizes = sample.range.sizes
     if (piece := piece_at(row.winner.pieces, sizes)) is None:
         return None
+    # Under other limits a config is legal at other sizes, and its templates have other guards.
+    environment = query.snapshot().environments[row.environment_id]
+    tuned_within = capabilities_of(environment.features, environment.limits, row.limits)
     # It keeps its templates, so that a further size only binds one.
-    key = "range", row.case_id, space.loaded.folder, repr(space.capabilities)
-    whole = query.cached(key, lambda: Space(space.loaded, sample, space.capabilities))
+    key = "range", row.case_id, row.environment_id, row.limits, space.loaded.folder
+    whole = query.cached(key, lambda: Space(space.loaded, sample, tuned_within))
     config = space.carried(piece["config"])
     for template in whole.templates(config):
         if template.id == piece["template_id"]:
-            return Guess(config, template.bind(sizes), "range", None, row, sizes, [piece])
+            plan = template.bind(sizes)
+            lacking = space.capabilities.lacks(plan.features, plan.limits)
+            return None if lacking else Guess(config, plan, "range", None, row, sizes, [piece])
     return None
 
 
