@@ -85,6 +85,12 @@ def test_sizes_of_a_like_shape_count_first_and_a_missing_default_stays_missing()
     assert estimate(timed, {"B": 1, "T": 1}).time_us == 10
 
 
+def test_a_size_that_counts_twice_is_found():
+    places = [{"B": b, "T": t} for b in (1, 5, 32) for t in (1, 7, 60, 256)]
+    timed = [{"sizes": one, "time_us": one["B"] * one["T"] ** 2, "default_us": None} for one in places]
+    assert estimate(timed, {"B": 20, "T": 33}).time_us == pytest.approx(20 * 33**2)
+
+
 @pytest.mark.parametrize("texts", [["T"], ["T=-1"], ["=3"], ["T=1..4"], ["T=1", "T=2"], ["T=" + "9" * 99]])
 def test_a_bad_size_is_refused(texts):
     with pytest.raises(UsageError, match="size"):

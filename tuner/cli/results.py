@@ -73,21 +73,19 @@ def _show_lines(lines: Mapping[str, str], indent: int = 2) -> None:
     show("\n".join(f"{'':{indent}}{name:8}{text}" for name, text in lines.items() if text))
 
 
-def _show_pieces(result: Result, in_full: bool) -> None:
+def _show_pieces(result: Result) -> None:
     for number, (piece, where) in enumerate(zip(result.pieces, wheres(result.pieces), strict=True)):
         checked, timed = piece["checked"], [one for one in result.timed if one["piece"] == number]
         show(f"  piece {number + 1}: {where}")
-        listed = f": {listed_sizes(checked)}" * in_full
         lines = {
             "config": config_text(piece["config"]),
-            "checked": f"at {counted(len(checked), 'size')}{listed}" * bool(checked),
+            "checked": f"at {counted(len(checked), 'size')}: {listed_sizes(checked)}" * bool(checked),
             "timed": timed_text(timed),
         }
         _show_lines(lines, 4)
     if result.timed:
         show(f"  at the largest sizes, {sizes_text(result.sizes)}")
         _show_lines(_times(result), 4)
-    if result.timed and in_full:
         rows = (
             (
                 *(sizes_text(one["sizes"]), str(one["piece"] + 1), duration(one["time_us"])),
@@ -98,10 +96,22 @@ def _show_pieces(result: Result, in_full: bool) -> None:
         show("\n" + indented_table(("timed at", "piece", "time", "default", "gain"), rows))
 
 
-def show_result(result: Result, *, in_full: bool = True) -> None:
-    """`in_full` lists a range's sizes, and does not just count them."""
+def _in_brief(result: Result) -> dict[str, str]:
+    checked = {sizes_text(sizes) for piece in result.pieces for sizes in piece["checked"]}
+    pieces = {
+        f"piece {number}": f"{where}: {config_text(piece['config'])}"
+        for number, (piece, where) in enumerate(zip(result.pieces, wheres(result.pieces), strict=True), 1)
+    }
+    span = f"{span_text(result)}, checked at {counted(len(checked), 'size')}"
+    return {"range": span, **pieces, "timed": timed_text(result.timed), "note": "; ".join(remarks(result))}
+
+
+def show_result(result: Result, *, briefly: bool = False) -> None:
+    """`briefly` keeps a range to a line for each piece."""
     measured, whole = result.source in ("measured", "range"), _is_whole_range(result)
     show(f"{result.op}/{result.case} on {adapter_name(result)}")
+    if whole and briefly:
+        return _show_lines(_in_brief(result))
     lines = {
         "range": span_text(result),
         "winner" if measured else "config": "" if whole else config_text(result.config),
@@ -112,7 +122,7 @@ def show_result(result: Result, *, in_full: bool = True) -> None:
     }
     _show_lines(lines)
     if whole:
-        _show_pieces(result, in_full)
+        _show_pieces(result)
 
 
 def show_named(results: Sequence[Result]) -> None:

@@ -44,7 +44,7 @@ from tuner.errors import UsageError
 from tuner.model.adapter import DEFAULT_ENGINE, Adapter, NoAdapter, driven_by, engine_named
 from tuner.model.case import Case, config_text
 from tuner.model.display import UNVERIFIED, duration, name_under
-from tuner.model.ranges import dims_text, sizes_text
+from tuner.model.ranges import sizes_text
 from tuner.model.results import StudyResult
 from tuner.model.tensor_names import TensorNames
 from tuner.search.options import Problem
@@ -146,7 +146,7 @@ def study(
             else:
                 results[named] = outcome
                 if not as_json:
-                    show_result(outcome, in_full=bool(cases) and not model)
+                    show_result(outcome, briefly=len(cases or ()) != 1)
         whole = model is not None or not (cases or op)
         sums = tuner.sums_after(list(results.values()), model, limits) if whole else []
     if as_json:
@@ -172,10 +172,8 @@ def compare(
     """Time the winner against the one before the last change."""
     with open_tuner(db, kernel=kernel) as tuner:
         found = tuner.compare(case, adapter=adapter, engine=engine)
-        query = tuner.query()
-        span = query.cases(found.op)[query.snapshot().listing(case).case_id].range
     if as_json:
-        return show_json([found.to_json() | {"sizes": span.largest if span else {}}])
+        return show_json([found.to_json()])
     low, high = found.interval
     show(f"{found.op}/{found.case} on {name_under(found.adapter, found.engine)}: {found.verdict}")
     show(f"  now     {duration(found.time_us)}  {config_text(found.config)}")
@@ -184,8 +182,6 @@ def compare(
         times = f"{duration(one['time_us'])}, was {duration(one['previous_time_us'])}"
         show(f"  at      {sizes_text(one['sizes'])}: {times}")
     show(f"  ratio   {found.ratio:.3f} (95%: {low:.3f} to {high:.3f})")
-    if span:
-        show(f"  note    timed at {sizes_text(span.largest)} only, the largest of {dims_text(span.dims)}")
     for which, verified in (("now", found.verified), ("before", found.previous_verified)):
         if not verified:
             show(f"  note    {which}: {UNVERIFIED}")

@@ -84,7 +84,7 @@ def span_text(result: Result) -> str:
 
 
 def timed_text(timed: Sequence[Timed]) -> str:
-    """Of one piece. Its gain is the geometric mean."""
+    """The gain is the geometric mean."""
     if not timed:
         return ""
     times_us = sorted(one["time_us"] for one in timed)

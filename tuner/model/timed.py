@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from itertools import pairwise
 from numbers import Integral
 from typing import NamedTuple
 
@@ -49,8 +50,22 @@ def require_within(dims: Bounds, sizes: Sizes) -> None:
             raise BadSize(f"{name} is a whole number from {low} to {high}, not {size!r}")
 
 
-def volume(sizes: Sizes) -> int:
-    return math.prod(max(1, size) for size in sizes.values())
+def volume(sizes: Sizes, squared: str = "") -> int:
+    return math.prod(max(1, size) ** (1 + (name == squared)) for name, size in sizes.items())
+
+
+def squared_size(timed: Sequence[Timed]) -> str:
+    """Of several sizes, the one that counts twice, as a length does in attention. Empty if none does.
+
+    It is the choice that leaves the times least jagged, when they are put in order of volume.
+    """
+
+    def jaggedness(squared: str) -> float:
+        ordered = sorted((volume(one["sizes"], squared), math.log(one["time_us"])) for one in timed)
+        return sum(abs(after[1] - before[1]) for before, after in pairwise(ordered))
+
+    names = sorted(timed[0]["sizes"])
+    return min(["", *names], key=lambda name: round(jaggedness(name), 9)) if names[1:] else ""
 
 
 def by_volume(sizes: Sizes) -> tuple[object, ...]:
@@ -67,17 +82,17 @@ def _distance(sizes: Sizes, other: Sizes) -> float:
 
 
 def estimate(timed: Sequence[Timed], sizes: Sizes) -> Estimate:
-    """Between the nearest timed sizes below and above, as a power of the sizes' product.
+    """Between the nearest timed sizes below and above, as a power of their volume.
 
     That is exact for work that grows as any power of a size. Beyond the timed sizes, the nearest counts.
     """
     near = sorted(timed, key=lambda one: _distance(sizes, one["sizes"]))
     if near[0]["sizes"] == sizes:
         return Estimate(near[0]["time_us"], near[0]["default_us"], False)
-    here = volume(sizes)
-    below = next((one for one in near if volume(one["sizes"]) <= here), near[0])
-    above = next((one for one in near if volume(one["sizes"]) >= here), near[0])
-    low, high = volume(below["sizes"]), volume(above["sizes"])
+    squared = squared_size(timed)
+    here, placed = volume(sizes, squared), [(volume(one["sizes"], squared), one) for one in near]
+    low, below = next((pair for pair in placed if pair[0] <= here), placed[0])
+    high, above = next((pair for pair in placed if pair[0] >= here), placed[0])
     part = math.log(here / low) / math.log(high / low) if low < here < high else float(here >= high)
 
     def between(low_us: float | None, high_us: float | None) -> float | None:

@@ -16,7 +16,7 @@ from tuner.model.case import Value, config_text
 from tuner.model.display import duration, engine_text, interval, software_text
 from tuner.model.ranges import Timed, sizes_text
 from tuner.model.results import HistoryPoint, Result, Trial
-from tuner.model.timed import in_order, volume
+from tuner.model.timed import in_order, squared_size, volume
 
 X_KNOB, SERIES_KNOB = "WORKGROUP_SIZE", "VARIANT"
 # Past this ratio of slowest to fastest, a linear axis would hide the differences among the good configs.
@@ -79,11 +79,12 @@ def _round_times_us(low_us: float, high_us: float) -> list[float]:
 def range_chart(winner: Result) -> Chart | None:
     """The time over the size, with a colour for each piece. Several sizes count as their product."""
     timed = in_order(winner.timed)
-    if len(across := sorted({volume(one["sizes"]) for one in timed})) < 2:
+    squared = squared_size(timed) if timed else ""
+    if len(across := sorted({volume(one["sizes"], squared) for one in timed})) < 2:
         return None
     times_us = [time_us for one in timed for time_us in (one["time_us"], one["default_us"]) if time_us]
     low_us, high_us = min(times_us) / 1.15, max(times_us) * 1.15
-    measure = " × ".join(sorted(winner.dims))
+    measure = " × ".join(name + "²" * (name == squared) for name in sorted(winner.dims))
     # pygal gets the logarithms, so that both axes have labels at round values.
     ends = log2(across[0]), log2(across[-1])
     chart = pygal.XY(**_LOOK, x_title=_text(measure), xrange=ends, range=(log2(low_us), log2(high_us)))
@@ -98,7 +99,7 @@ def range_chart(winner: Result) -> Chart | None:
 
     def dot(one: Timed, time_us: float, what: str) -> dict[str, Any]:
         tooltip = _text(f"{sizes_text(one['sizes'])}: {duration(time_us)}, {what}")
-        return {"value": (log2(volume(one["sizes"])), log2(time_us)), "tooltip": tooltip}
+        return {"value": (log2(volume(one["sizes"], squared)), log2(time_us)), "tooltip": tooltip}
 
     # Several sizes can have one product, and a line through those would only zigzag.
     lines, pieces = len(winner.dims) == 1, winner.pieces[:MAX_SERIES]
