@@ -59,6 +59,12 @@ def test_the_ends_are_exact_in_a_range_too_large_to_list():
     assert {size % 64 for size in second if 64 <= size < 1000} == set(range(64))
 
 
+def test_both_sides_of_a_turn_within_a_template_are_visited():
+    template = Template(Plan({}, {}, {"sums": ["*", 16, ["min", "T", 777]]}, (), (), {}))
+    (tour,) = tours(span_of(T=(1, 5000)), [Part(1, {}, template)])
+    assert {one["T"] for one in visited(tour)} >= {776, 777, 778}
+
+
 def test_a_huge_tile_gets_its_first_remainders_and_its_borders():
     (tour,) = tours(span_of(T=(1, 60_000)), [part(("T", 4096))])
     remainders = {one["T"] % 4096 for one in visited(tour) if one["T"] >= 4096}

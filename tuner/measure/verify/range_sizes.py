@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -93,25 +94,29 @@ def tours(span: Range, parts: Sequence[Part]) -> list[Tour]:
         holds, tiles = table.values(part.template.guard) != 0, tiles_of(span, part)
         ends = table.ends(region)
         ends = [*ends[:2], *table.affordable(ends[2:], END_ELEMENTS)]
-        hard = [*table.affordable(ends, HARD_ELEMENTS, fixed // 2)][:MAX_HARD_ENDS] + _ragged(
-            table, holds, tiles
+        hard = {*islice(table.affordable(ends, HARD_ELEMENTS, fixed // 2), MAX_HARD_ENDS)}
+        hard.update(
+            _ragged(table, holds, tiles), (one for one in ends if table.sizes([one]) == [span.largest])
         )
-        hard += [index for index in ends if table.sizes([index]) == [span.largest]]
         own = np.zeros(len(table.rows), bool)
-        own[hard + ends] = True
-        borders, rest = list[int](), list[int]()
+        own[[*hard, *ends]] = True
+        borders, rest = _taken(own, _turns(table, part, region)), list[int]()
         for tile in tiles:
-            for chosen, more in zip(
-                (borders, rest), _remainders(table, tile, region, holds, own, shared), strict=True
-            ):
-                chosen += [index for index in more.tolist() if not own[index]]
-                own[more] = True
-        rest += [index for index in np.flatnonzero(region)[:SMALLEST].tolist() if not own[index]]
-        remainders = sorted(table.affordable(borders + sorted(rest), REMAINDER_ELEMENTS))
+            at_border, within = _remainders(table, tile, region, holds, own, shared)
+            borders += _taken(own, at_border)
+            rest += _taken(own, within)
+        rest += _taken(own, np.flatnonzero(region)[:SMALLEST])
+        remainders = sorted(table.affordable(sorted(borders) + sorted(rest), REMAINDER_ELEMENTS))
         shared[remainders] = True
-        plain = [index for index in ends if index not in hard]
-        found.append(Tour(table.sizes(set(hard)), table.sizes(plain), table.sizes(remainders)))
+        found.append(Tour(table.sizes(hard), table.sizes({*ends} - hard), table.sizes(remainders)))
     return found
+
+
+def _taken(own: Mask, indices: Iterable[int]) -> list[int]:
+    """Adds them to a part's own, and gives those that are new."""
+    new = [int(index) for index in dict.fromkeys(indices) if not own[index]]
+    own[new] = True
+    return new
 
 
 def _table(span: Range, parts: Sequence[Part]) -> _Table:
@@ -175,6 +180,27 @@ def _is_extent(expr: Expr) -> bool:
     name, *operands = expr
     arithmetic = name in ("+", "-", "*") or (name == "//" and not names(operands[1]))
     return arithmetic and all(map(_is_extent, operands))
+
+
+def _turns(table: _Table, part: Part, region: Mask) -> Iterator[int]:
+    """On both sides of each size at which a `min`, a `max` or a comparison in the template turns."""
+    body, inside = part.template.body, np.flatnonzero(region)
+    fields = [expr for step in body.passes for binding in step.bindings for _, _, expr in binding.fields]
+    grids = [size for step in body.passes for size in step.grid]
+    choices = {
+        repr(pair): pair for expr in (*fields, *grids, *body.scratch.values()) for pair in _choices(expr)
+    }
+    for first, second in choices.values():
+        gaps = (table.values(first) - table.values(second))[inside]
+        sides = [side for side in (gaps < 0, gaps == 0, gaps > 0) if side.any()]
+        yield from (inside[side][np.abs(gaps[side]).argmin()] for side in sides if sides[1:])
+
+
+def _choices(expr: Expr) -> Iterator[tuple[Expr, Expr]]:
+    if isinstance(expr, list | tuple):
+        name, *operands = expr
+        yield from pairwise(operands) if name in ("min", "max", "<", "==") else ()
+        yield from (pair for operand in operands for pair in _choices(operand))
 
 
 def _ragged(table: _Table, holds: Mask, tiles: Sequence[Tile]) -> list[int]:
