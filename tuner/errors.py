@@ -19,3 +19,7 @@ class Unsupported(TunerError):
 
 class DatabaseError(TunerError):
     """The database cannot be used, so no further case is worth starting."""
+
+
+class NoWinner(TunerError):
+    """Every config has failed."""

@@ -5,14 +5,16 @@ from sqlalchemy import select
 
 from tests.search.ragged import write_kernel
 from tuner import Observer, Tuner
+from tuner.model.case import Tensor
 from tuner.nightly.night import maintain
 from tuner.search import head_to_head, range_contest
 from tuner.search.options import Options, Problem
 from tuner.search.runner import tune_all
 from tuner.service.fleet.order import Order
-from tuner.spec.data import generate_inputs
+from tuner.spec.data import generate
 from tuner.store import schema as db
 
+SEED_2 = {"kind": "normal", "seed": 2, "scale": 1, "offset": 0}
 SMALL = {"T": [1, 24]}
 WRONG_AT_11 = '{% if FAULT == "twin" %}if (n == 11u) { value = 0.0; }{% endif %}'
 SLOW = """{% if FAULT == "twin" %}
@@ -102,13 +104,27 @@ def test_a_slower_small_piece_is_a_regression_and_loses_head_to_head(edit, study
     assert [one["sizes"]["T"] for one in duel.timed][:4] == [24, 12, 7, 1]
 
 
-def test_a_failure_on_other_data_takes_the_winner_even_after_a_merge(edit, study):
-    def on_seed_2(tuner):
-        """The first element of that data is the only one that the shader gets wrong."""
-        first = generate_inputs(tuner.cases("affine2")[0].case.at({"T": 11}))["x"][0]
-        return WRONG_AT_11.replace("n == 11u", f"n == 11u && x[0] == {float(first).hex()}f")
+def only_on_seed_2():
+    """The fault needs the very first element of that data."""
+    first = generate(Tensor((11,), "float32", SEED_2), "x")[0]
+    return WRONG_AT_11.replace("n == 11u", f"n == 11u && x[0] == {float(first).hex()}f")
 
-    extra = on_seed_2(edit(seeds=[1, 2]))
+
+@pytest.mark.parametrize("dims", [{}, {"T": [11, 12]}], ids=["plain", "other range"])
+def test_a_failure_in_another_case_of_the_same_call_takes_the_winner(edit, study, dims):
+    tensor = {"dtype": "float32", "shape": list(dims) or [11]}
+    inputs = {"x": tensor | {"dist": "normal", "seed": 2}, "w": tensor | {"shape": [2]}}
+    other = {"name": "other", "dims": dims, "inputs": inputs, "outputs": {"y": tensor}}
+    study(tuner := edit(only_on_seed_2(), others=[other]), "affine1")
+    assert faults(tuner) == ["twin", "none"]
+    study(tuner, "other")
+    assert not faults(tuner)
+    study(tuner, "affine1")
+    assert faults(tuner) == ["none"]
+
+
+def test_a_failure_on_other_data_takes_the_winner_even_after_a_merge(edit, study):
+    extra = only_on_seed_2()
     study(ours := edit(extra, seeds=[1, 2]), "affine1")
     (before,) = ours.query().best(["affine1"])
     study(theirs := edit(extra, seeds=[1, 2], db="theirs.db"), "affine2")

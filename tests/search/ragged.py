@@ -59,7 +59,9 @@ fn main(@builtin(global_invocation_id) id: vec3u, @builtin(local_invocation_inde
 """
 
 
-def write_kernel(folder, faults=("none",), *, lanes=(16,), dims=None, extra="", more="", seeds=(1,)):
+def write_kernel(
+    folder, faults=("none",), *, lanes=(16,), dims=None, extra="", more="", seeds=(1,), others=()
+):
     """Its cases are `affine1` and so on, by their data's seed."""
     folder.mkdir(exist_ok=True)
     (folder / "kernel.py").write_text(KERNEL.format(faults=list(faults), lanes=list(lanes), more=more))
@@ -75,7 +77,7 @@ def write_kernel(folder, faults=("none",), *, lanes=(16,), dims=None, extra="", 
         }
         for seed in seeds
     ]
-    (folder / "Affine.json").write_text(json.dumps({"cases": cases}))
+    (folder / "Affine.json").write_text(json.dumps({"cases": [*cases, *others]}))
     return folder
 
 

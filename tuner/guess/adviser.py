@@ -116,7 +116,7 @@ class Adviser:
             op, witnesses = space.case.op, _witnesses(adapter)
             read = partial(last_failure, op=op, config=space.default, plan_id=plan.id, witnesses=witnesses)
             if found := self._query.database.read(read):
-                where = self._query.snapshot().name_of(found[0])
+                where = self._query.name_of(self._query.cases(op)[found[0]])
                 return f"has no config that works; the default is {found[1].cause} (on the case {where})"
         return space.refusal() or "has no legal config" + " that works at every size" * bool(space.case.range)
 

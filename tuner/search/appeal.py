@@ -5,9 +5,11 @@ visits those cases, which the specs may no longer list.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cache, partial
+from itertools import product
 
 from tuner.errors import DatabaseError, TunerError, UsageError
 from tuner.kernel.catalog import why_not
@@ -25,8 +27,10 @@ from tuner.search.session import Session
 from tuner.search.state import MAX_ATTEMPTS, SearchState
 from tuner.spec.data import generate_inputs
 from tuner.store.evidence import Failure, Finding
-from tuner.store.failures import failed_cases
+from tuner.store.failures import Wrong, failed_cases, wrong_configs
 from tuner.store.recorder import Recorder
+from tuner.store.records import Winner
+from tuner.store.standings import PROFILES
 from tuner.store.stored import Stored
 
 
@@ -39,13 +43,14 @@ class Appeals:
     def review(self) -> None:
         """Ends the op's failures that today's kernel rules out, and revives those that it has returned to.
 
-        It runs no Plan, and looks at an op once in a session.
+        It looks at an op once in a session.
         """
         if self._entry.op not in self._session.reviewed:
             self._session.reviewed.add(self._entry.op)
             for case_id in self._failed_cases():
-                with self._visit(case_id) as (space, recorder):
+                with self._visit(self._cases()[case_id]) as (space, recorder):
                     _review(space, recorder)
+            self.for_overlaps()
 
     def for_contenders(self, failures: Sequence[Failure], state: SearchState) -> bool:
         """For each config or Plan that has failed on other data of this call. Tells whether any ran.
@@ -70,6 +75,36 @@ class Appeals:
             if case_id != self._entry.case.id:
                 self._retry(case_id, configs)
 
+    def for_overlaps(self) -> None:
+        """Runs standing winners where their config was wrong in another case that makes one of their calls.
+
+        A range shares calls with plain cases and with other ranges, whose failures are kept apart.
+        """
+        query, class_id = self._session.query, self._session.run.adapter.kind.id
+        if not (wrongs := query.database.read(partial(wrong_configs, op=self._entry.op, class_id=class_id))):
+            return
+        cases = self._cases()
+        rows = (row for limits in PROFILES for row in query.standings([class_id], cases, limits))
+        winners = {(row.case_id, row.limits): row.winner for row in rows}
+        for wrong, ((case_id, _), winner) in product(wrongs, winners.items()):
+            if call := counterpart(cases[wrong.case_id], cases[case_id]):
+                self._cross_check(call, wrong, winner)
+
+    def _cross_check(self, call: Case, wrong: Wrong, winner: Winner) -> None:
+        with self._visit(call) as (space, recorder):
+            stored, candidates = recorder.load(self._limits), {}
+            for config in map(space.carried, winner.configs):
+                plan = space.plan(config)
+                if plan and (space.inherits(config, wrong.config) or plan.id == wrong.plan_id):
+                    known = stored.verdicts.get(plan.id)
+                    if known is None or (known.status == "ok" and known.depth == "data"):
+                        candidates[plan.id] = Candidate(plan, [config])
+            name = self._name(self._cases()[wrong.case_id])
+            self._run(space, recorder, candidates, candidates, name)
+
+    def _cases(self) -> dict[str, Case]:
+        return self._session.query.cases(self._entry.op)
+
     def _failed_cases(self, configs: Sequence[Config] | None = None) -> list[str]:
         read = partial(
             failed_cases, op=self._entry.op, class_id=self._session.run.adapter.kind.id, configs=configs
@@ -77,16 +112,13 @@ class Appeals:
         return sorted(self._session.query.database.read(read))
 
     def _name(self, case: Case) -> str:
-        snapshot, span = self._session.query.snapshot(), case.range
-        if span is None:
-            return snapshot.name_of(case.id)
-        return f"{snapshot.name_of(case.at(span.largest).id)} at {sizes_text(span.sizes)}"
+        name = self._session.query.name_of(case)
+        return f"{name} at {sizes_text(case.range.sizes)}" if case.range else name
 
     @contextmanager
-    def _visit(self, case_id: str) -> Iterator[tuple[Space, Recorder]]:
+    def _visit(self, case: Case) -> Iterator[tuple[Space, Recorder]]:
         """Trouble with another case does not end the study."""
         session, loaded = self._session, self._loaded
-        case = session.query.cases(self._entry.op)[case_id]
         recorder = Recorder(session.query.database, session.run, case, loaded)
         try:
             yield Space(loaded, case, session.run.adapter.capabilities("adapter")), recorder
@@ -100,9 +132,8 @@ class Appeals:
 
     def _retry(self, case_id: str, configs: Iterable[Config], since: str = "") -> bool:
         """Runs today's Plan of each config that a failure there counts against. Tells whether any ran."""
-        session = self._session
         candidates: dict[str, Candidate] = {}
-        with self._visit(case_id) as (space, recorder):
+        with self._visit(self._cases()[case_id]) as (space, recorder):
             stored, deep = recorder.load(self._limits, since), set()
             here = [failure for failure in stored.evidence.failures if failure.finding.case_id == case_id]
             final = {one.plan_id for one, *_ in here if _is_settled(one, stored, space.case)}
@@ -118,17 +149,40 @@ class Appeals:
                         candidates.setdefault(plan.id, Candidate(plan)).configs.append(config)
                     if depths - {"data"}:
                         deep.add(plan.id)
-            if candidates:
-                name = self._name(space.case)
-                session.observer.notice(f"{self._entry.name}: checking again what failed on {name}")
-                require_host_memory(space.case, space.loaded.kernel)
-                oracle = Oracle(space.loaded, space.case, session.device)
-                bench = Bench(session.device, recorder, oracle, space.case, session.canary)
-                for plan_id, candidate in candidates.items():
-                    bench.probe(candidate)
-                    if plan_id in deep:
-                        finals.decide(bench, [candidate], None)
+            self._run(space, recorder, candidates, deep, self._name(space.case))
         return bool(candidates)
+
+    def _run(
+        self,
+        space: Space,
+        recorder: Recorder,
+        candidates: Mapping[str, Candidate],
+        deep: Collection[str],
+        name: str,
+    ) -> None:
+        """By Plan id. Those in `deep` get all of a winner's checks. `name` tells where they failed."""
+        if not candidates:
+            return
+        session = self._session
+        session.observer.notice(f"{self._entry.name}: checking again what failed on {name}")
+        require_host_memory(space.case, space.loaded.kernel)
+        oracle = Oracle(space.loaded, space.case, session.device)
+        bench = Bench(session.device, recorder, oracle, space.case, session.canary)
+        for plan_id, candidate in candidates.items():
+            bench.probe(candidate)
+            if plan_id in deep:
+                finals.decide(bench, [candidate], None)
+
+
+def counterpart(failed: Case, other: Case) -> Case | None:
+    """The call that has failed, with its data, as `other` makes it. None unless their ranges differ."""
+    if other.range:
+        sizes = other.range.solve({name: tensor.shape for name, tensor in failed.inputs.items()})
+        if sizes is None:
+            return None
+        other = other.at(sizes)
+    same_call = failed.plain.signature == other.plain.signature
+    return replace(failed, range=other.range) if same_call and failed.signature != other.signature else None
 
 
 def _is_settled(found: Finding, stored: Stored, case: Case) -> bool:

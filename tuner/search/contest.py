@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 
-from tuner.errors import TunerError
+from tuner.errors import NoWinner
 from tuner.measure.bench import Bench, Candidate
 from tuner.measure.floor import Floor
 from tuner.model.case import Config, config_text
@@ -55,7 +55,7 @@ class Contest:
             if trials == before:
                 break
         if winner is None:
-            raise TunerError(f"no config passed: {self._why_none_passed()}")
+            raise NoWinner(f"no config passed: {self._why_none_passed()}")
         return winner
 
     def remeasure(self) -> Winner | Verdict:

@@ -4,7 +4,7 @@ import math
 import time
 from itertools import islice
 
-from tuner.errors import TunerError
+from tuner.errors import NoWinner, TunerError
 from tuner.guess.adviser import Adviser
 from tuner.kernel.loading import LoadedKernel
 from tuner.measure.floor import Floor
@@ -84,8 +84,13 @@ class Study:
         # An appeal or another writer may refute the winner. Each round loses a Plan, so this ends.
         while True:
             step = self.next_step("study")
-            winner = self._search(step, began, budget_s) if step.action == "search" else self._renew(step)
+            try:
+                winner = self._search(step, began, budget_s) if step.action == "search" else self._renew(step)
+            except NoWinner:
+                self._appeals.for_overlaps()
+                raise
             self._rig.release()
+            self._appeals.for_overlaps()
             if time.monotonic() < began + budget_s:
                 self._appeals.for_guesses([*winner.configs, self._offer.space.default])
             if not winner.marks_in(self._recorder.barred()):

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import psutil
 
-from tuner.errors import TunerError
+from tuner.errors import NoWinner, TunerError
 from tuner.kernel.memory import host_bytes
 from tuner.kernel.pieces import Part
 from tuner.kernel.space import Space, config_key
@@ -113,7 +113,7 @@ class Survey:
         for failed, verdict in self.failures.values():
             if space.plan(failed):
                 count = sum(bool(space.plan(one)) for one, _ in self.failures.values())
-                raise TunerError(
+                raise NoWinner(
                     f"no config passed: the {count} that are legal at {sizes_text(sizes)} have failed. "
                     f"With {config_text(failed)}:\n{verdict.message}"
                 )

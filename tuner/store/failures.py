@@ -82,6 +82,19 @@ def failed_configs(connection: Connection, op: str, witnesses: Witnesses | None)
     return list(map(json.loads, connection.scalars(query.distinct())))
 
 
+class Wrong(NamedTuple):
+    case_id: str
+    config: Config
+    plan_id: str
+
+
+def wrong_configs(connection: Connection, op: str, class_id: str) -> list[Wrong]:
+    """The wrong results on this class that still count against their configs."""
+    query = select(*_FAILED["case_id", "config", "plan_id"]).where(_FAILED.against_config).distinct()
+    rows = connection.execute(query.filter_by(op=op, class_id=class_id, status="wrong"))
+    return [Wrong(case_id, json.loads(config), plan_id) for case_id, config, plan_id in sorted(rows)]
+
+
 def last_failure(
     connection: Connection, op: str, config: Config, plan_id: str, witnesses: Witnesses | None
 ) -> tuple[str, Verdict] | None:

@@ -68,6 +68,10 @@ class Query:
 
         return self._read(("cases", op), read)
 
+    def name_of(self, case: Case) -> str:
+        """A range's sample goes by the name of the whole."""
+        return self.snapshot().name_of((case.at(case.range.largest) if case.range else case).id)
+
     def standings(
         self, class_ids: Collection[str] | None, case_ids: Collection[str] | None, limits: Profile
     ) -> list[Standing]:
