@@ -1,9 +1,14 @@
 """Which other leading sizes a case answers to."""
 
+import math
+import random
+
 import pytest
 
-from tests.export.support import CATALOG, case_of, ranged_case
+from tests.export.support import CATALOG, ROOT, case_of, ranged_case
+from tuner.api import Tuner
 from tuner.guess.spellings import attr_spellings, leading_sizes, sample_for
+from tuner.model.case import Case, Tensor
 
 
 def leading(case):
@@ -39,3 +44,30 @@ def test_a_size_that_is_broadcast_over_is_not_folded():
 def test_a_call_finds_its_sample_of_a_range(shape, axis, sizes):
     rows = ranged_case("Softmax", {"T": (1, 20)}, {"input": ["T", 8]}, {"output": ["T", 8]}, axis=1)
     assert sample_for(CATALOG, rows, case_of("Softmax", shape, axis=axis)) == (sizes and rows.at(sizes))
+
+
+def test_a_listed_form_holds_at_sizes_and_splits_that_were_not_tried():
+    draw, tried = random.Random(15), 0
+    for case in (entry.case for entry in draw.sample(Tuner(spec=ROOT / "specs" / "ranges").cases(), 8)):
+        spellings = attr_spellings(CATALOG, case)
+        found = leading_sizes(CATALOG, case, spellings)
+        for count in found.others.keys() - {0} if found else ():
+            sample = case.at({name: draw.randint(*ends) for name, ends in case.range.dims.items()}).plain
+            lead = [math.prod(sample.tensors[found.tensors[0]].shape[: found.count])]
+            while len(lead) < count:
+                size = draw.choice([one for one in range(1, lead[-1] + 1) if lead[-1] % one == 0])
+                lead[-1:] = size, lead[-1] // size
+            inputs, outputs = (
+                {
+                    name: Tensor((*lead, *one.shape[found.count :]), one.dtype)
+                    if name in found.tensors
+                    else one
+                    for name, one in side.items()
+                }
+                for side in (sample.inputs, sample.outputs)
+            )
+            drawn = {name: draw.choice(values) for name, values in (spellings | found.others[count]).items()}
+            attrs = {name: value for name, value in (case.attrs | drawn).items() if value is not None}
+            assert sample_for(CATALOG, sample, Case(case.op, inputs, outputs, attrs)) == sample
+            tried += 1
+    assert tried > 5

@@ -136,6 +136,7 @@ export type Config = Record<string, Value>;
 export type Dims = Record<string, [least: number, most: number]>;
 export type Source =
   | "measured"
+  | "range"
   | "nearest_shape"
   | "same_architecture"
   | "same_vendor"
