@@ -1,4 +1,4 @@
-"""What a range costs: its Plan beside the winner of a study at that very length, at lengths it never timed."""
+"""What a range costs: its Plan beside the winner of a study at that very length, at untimed lengths."""
 
 import argparse
 import json

@@ -132,7 +132,7 @@ class Survey:
         return True
 
     def complete(self, parts: Sequence[Part]) -> bool:
-        """Times each part at the visited sizes that it has taken on its neighbours' word. False if one fails."""
+        """Times each part at the visited sizes that it got on its neighbours' word. False if one fails."""
         applying = self.atlas.applying(parts)
         for number in list(self.default_us):
             part = parts[applying[number]]
