@@ -57,15 +57,10 @@ def test_a_listed_form_holds_at_sizes_and_splits_that_were_not_tried():
             while len(lead) < count:
                 size = draw.choice([one for one in range(1, lead[-1] + 1) if lead[-1] % one == 0])
                 lead[-1:] = size, lead[-1] // size
-            inputs, outputs = (
-                {
-                    name: Tensor((*lead, *one.shape[found.count :]), one.dtype)
-                    if name in found.tensors
-                    else one
-                    for name, one in side.items()
-                }
-                for side in (sample.inputs, sample.outputs)
-            )
+            tensors = sample.tensors
+            for name in found.tensors:
+                tensors[name] = Tensor((*lead, *tensors[name].shape[found.count :]), tensors[name].dtype)
+            inputs, outputs = ({k: tensors[k] for k in side} for side in (sample.inputs, sample.outputs))
             drawn = {name: draw.choice(values) for name, values in (spellings | found.others[count]).items()}
             attrs = {name: value for name, value in (case.attrs | drawn).items() if value is not None}
             assert sample_for(CATALOG, sample, Case(case.op, inputs, outputs, attrs)) == sample
