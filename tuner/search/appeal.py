@@ -187,7 +187,8 @@ def counterpart(failed: Case, other: Case) -> Case | None:
 
 def _is_settled(found: Finding, stored: Stored, case: Case) -> bool:
     """Whether its Plan gets no further try. A crash within a range gets its second one here."""
-    again = case.range and found.verdict.status != "wrong" and stored.faults[found.plan_id] < MAX_ATTEMPTS
+    crashed = found.verdict.status in ("crashed", "timeout")
+    again = case.range and crashed and stored.faults[found.plan_id] < MAX_ATTEMPTS
     return found.check_id in stored.check_ids and not found.retired and not again
 
 

@@ -2,6 +2,7 @@
 
 import math
 import time
+from dataclasses import replace
 from itertools import islice
 
 from tuner.errors import NoWinner, TunerError
@@ -169,6 +170,9 @@ class Study:
                 self._notice(f"{failures}; `tuner trials` has the causes")
             if not winner.settled:
                 self._notice("the card was asleep, throttled or shared throughout")
+            if step.standing and step.standing.pieces and step.standing.marks_in(self._recorder.barred()):
+                # The state tells only of the largest sizes, and a piece has failed at others.
+                step = replace(step, standing=None)
             self.announce(announcement(step, state, winner), winner)
             if winner.config not in state.configs:
                 self._notice("nothing in this space is clearly faster than the standing winner")
