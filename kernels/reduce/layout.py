@@ -136,6 +136,14 @@ class Share:
         return self.lanes * self.steps * self.unroll
 
 
+def always_masks(route: Walk, part: Share) -> bool:
+    """Whether a compiler that unrolls the loop may find an element that every thread leaves out."""
+    length = route.ragged_row or route.length
+    if not isinstance(length, int) or maybe(part.splits > 1):
+        return False
+    return bool(route.ragged_row and part.lanes == 1) or always(part.span - part.lanes >= route.length)
+
+
 def share(
     units: int, length: int, *, threads: int, items: int, columns: int = 1, load_bytes: int = 4
 ) -> Share:

@@ -4,7 +4,7 @@ from functools import lru_cache
 
 from tuner.kernel import Pass, Templates, grid_for, make_pass
 
-from .layout import Share, Walk
+from .layout import Share, Walk, always_masks
 from .ops import Op
 
 TEMPLATES = Templates(__file__)
@@ -44,6 +44,7 @@ def reducing(
         subgroups=subgroups and part.suits_subgroups,
         grid=grid,
         over=over,
+        always_masks=always_masks,
         **values,
     )
     return make_pass(wgsl, grid, buffers=dict(zip("xy", names, strict=True)), needs_zeros=False)

@@ -12,3 +12,9 @@ def test_a_running_state_survives_an_infinity(dawn, catalog, op):
     default = space_of(dawn, catalog, case).default
     small = {**default, "WORKGROUP_SIZE": 64, "VARIANT": "scalar", "ITEMS": 16}
     assert_right(dawn, catalog, case, [default, small, {**small, "ITEMS": 8, "REDUCER": "subgroup"}])
+
+
+@pytest.mark.parametrize(("op", "length"), [("Softmax", 9), ("Softmax", 33), ("ReduceMax", 100)])
+def test_a_loop_that_ends_past_its_row_makes_no_nan(dawn, catalog, op, length):
+    case = catalog.call(op, {"x": Tensor((20, length), "float32")}, {} if op == "Softmax" else {"axes": [1]})
+    assert_right(dawn, catalog, case, [space_of(dawn, catalog, case).default])
