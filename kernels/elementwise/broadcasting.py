@@ -106,9 +106,9 @@ def broadcast(shapes: Iterable[Shape]) -> Shape:
 
 
 class Broadcasting(Kernel):
-    """Its optional inputs are scalars."""
-
     default_hard_inputs = False
+    scalars: tuple[str, ...] = ()
+    """The inputs of one element, whose shapes do not broadcast."""
     macros = "ops.wgsl.jinja"
     """The template with the macro of the op's name, which defines `apply`."""
     tunables = {  # noqa: RUF012
@@ -164,7 +164,7 @@ class Broadcasting(Kernel):
         return any(len(dims) > 1 and maybe(dims[-1].size % 8) for dims in walks)
 
     def _operands(self, case: Case, width: int) -> list[Operand]:
-        shapes = {name: () if name in self.optional else t.shape for name, t in case.inputs.items()}
+        shapes = {name: () if name in self.scalars else t.shape for name, t in case.inputs.items()}
         return [
             _operand(name, self.element(case, name), shapes[name], case.output.shape, width)
             for name in self.inputs

@@ -1,13 +1,14 @@
 """Each op's reference and tolerance. Its WGSL is the macro of its name in `ops.wgsl.jinja`."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, partial
+from typing import Any
 
 import numpy as np
 
-from tuner.kernel import Array, ImportHints, Tolerance
+from tuner.kernel import Array, Case, ImportHints, Tensor, Tolerance, Unsupported
 
 ULP = 2.0**-23
 POSITIVE = (0.5, 2)
@@ -45,10 +46,14 @@ class Op:
     """The dtypes whose subnormal inputs have one right answer, whether or not a device flushes them."""
     choices: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     """Each attribute's values, the default first."""
+    factors: Mapping[str, float] = field(default_factory=dict)
+    """The attributes that are numbers, with their defaults."""
     hard_scalars: tuple[tuple[str, float], ...] = ()
     """The optional scalar inputs, each with a hard value."""
     has_bias: bool = False
-    """Whether `b` must be one row of `a`."""
+    """Whether the second input must be one row of the first."""
+    optional: tuple[str, ...] = ()
+    """Besides the scalars."""
     import_hints: ImportHints = field(default_factory=ImportHints)
 
     @property
@@ -95,9 +100,25 @@ def gelu(x: Array, approximate: str) -> Array:
     return np.asarray(0.5 * x * (1 + erf(x / math.sqrt(2))))
 
 
-def bias_gelu(a: Array, b: Array) -> Array:
+def bias_gelu(a: Array, b: Array, approximate: str = "none") -> Array:
     """The sum is an f32, so it may overflow."""
-    return gelu((a + b).astype(np.float32).astype(a.dtype), "none")
+    return gelu((a + b).astype(np.float32).astype(a.dtype), approximate)
+
+
+def fast_gelu(x: Array, bias: Array | None) -> Array:
+    return gelu(x, "tanh") if bias is None else bias_gelu(x, bias, "tanh")
+
+
+def as_gelu(inputs: Sequence[Tensor | None], attrs: Mapping[str, Any]) -> list[Case]:
+    """ONNX Runtime had the op before ONNX did."""
+    if len(inputs) != 1 or not inputs[0]:
+        raise Unsupported("it must have one input")
+    return [Case("Gelu", {"x": inputs[0]}, {}, attrs)]
+
+
+def leaky_relu(x: Array, alpha: float) -> Array:
+    """With an `alpha` of 0 it is Relu, on -inf too."""
+    return np.where(x < 0, x * alpha if alpha else 0, x)
 
 
 of_any_number = partial(Op, dtypes=(*FLOATS, "int32"))
@@ -125,10 +146,26 @@ OPS = [
     Op("Cos", np.cos, within(2.0**-14)),
     Op("Tanh", np.tanh, within(2.0**-20)),
     Op("Erf", erf, within(2.0**-19)),
-    Op("Gelu", gelu, within(2.0**-19, ulps=8), choices={"approximate": ("none", "tanh")}),
+    Op(
+        "Gelu",
+        gelu,
+        within(2.0**-19, ulps=8),
+        choices={"approximate": ("none", "tanh")},
+        import_hints=ImportHints(splits={"com.microsoft.Gelu": as_gelu}),
+    ),
+    Op("LeakyRelu", leaky_relu, within(ulps=1), overflows=True, subnormals=(), factors={"alpha": 0.01}),
     binary("Add", np.add, within(ulps=1)),
     binary("Sub", np.subtract, within(ulps=1)),
     binary("Mul", np.multiply, within(ulps=1), subnormals=()),
     binary("Div", divide, within(ulps=2.5), subnormals=(), import_hints=ImportHints(ranges={"b": POSITIVE})),
     binary("BiasGelu", bias_gelu, within(2.0**-19, ulps=8), dtypes=FLOATS, has_bias=True),
+    Op(
+        "FastGelu",
+        fast_gelu,
+        within(2.0**-19, ulps=8),
+        inputs=("x", "bias"),
+        optional=("bias",),
+        overflows=True,
+        has_bias=True,
+    ),
 ]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tuner.kernel import Array, Unsupported
+from tuner.kernel import Array, Unsupported, finite_f32
 
 # With the defaults of alpha and beta. Those of Clip are its bounds.
 DEFAULTS: Mapping[str, tuple[float, float]] = {
@@ -22,13 +22,6 @@ DEFAULTS: Mapping[str, tuple[float, float]] = {
 _GELU_SLOPE = 1.13
 
 
-def number(name: str, value: object) -> float:
-    """An attribute as the finite f32 that a shader gets."""
-    if not isinstance(value, int | float) or not abs(value) <= float(np.finfo(np.float32).max):
-        raise ValueError(f"{name} must be a finite number, not {value!r}")
-    return float(np.float32(value))
-
-
 @dataclass(frozen=True)
 class Activation:
     name: str = ""
@@ -40,7 +33,7 @@ class Activation:
         if not isinstance(name, str) or name not in DEFAULTS:
             raise Unsupported(f"the activation is {name!r}; it may be {', '.join(filter(None, DEFAULTS))}")
         given = (own if one is None else one for one, own in zip((alpha, beta), DEFAULTS[name], strict=True))
-        activation = cls(name, *(number("an activation's parameter", one) for one in given))
+        activation = cls(name, *(finite_f32("an activation's parameter", one) for one in given))
         # A slope of zero would turn infinity into NaN.
         if name == "HardSigmoid" and not activation.alpha:
             level = min(max(activation.beta, 0.0), 1.0)

@@ -18,11 +18,12 @@ from tuner.kernel import (
     Tolerance,
     always,
     assume,
+    finite_f32,
     maybe,
     most,
 )
 
-from .activation import Activation, number
+from .activation import Activation
 from .blocks import Product, block_of
 from .calls import Call, axes_of, bias_of, multiplied
 from .remembered import by_case, shapes_of
@@ -62,7 +63,7 @@ class Dense(Tiled):
     def read(self, shapes: Mapping[str, Shape], attrs: Mapping[str, Any]) -> Call:
         a, b = shapes["a"], shapes["b"]
         call = multiplied(a, b, self._axes("a", len(a), attrs), self._axes("b", len(b), attrs))
-        alpha, beta = (number(name, attrs.get(name, 1)) for name in ("alpha", "beta"))
+        alpha, beta = (finite_f32(name, attrs.get(name, 1)) for name in ("alpha", "beta"))
         parameters = attrs.get("activation_alpha"), attrs.get("activation_beta")
         activation = Activation.named(attrs.get("activation", ""), *parameters)
         bias = bias_of(call.output, shapes["c"]) if "c" in shapes else None

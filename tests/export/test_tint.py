@@ -90,7 +90,7 @@ def own_calls(op):
     loaded = CATALOG.ops[op]
     elementwise = BINARY if loaded.kernel.inputs == ("a", "b") else UNARY
     calls = {
-        "elementwise": [] if op in ("BiasGelu", "Cast", "Pow", "Where") else elementwise,
+        "elementwise": [] if op in ("BiasGelu", "FastGelu", "Cast", "Pow", "Where") else elementwise,
         "reduce": SOFTMAX if op == "Softmax" else REDUCTIONS,
         "permute": TRANSPOSE if op == "Transpose" else BLOCKS,
         "matmul": MATMUL if op == "MatMul" else [],

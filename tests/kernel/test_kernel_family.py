@@ -138,7 +138,7 @@ def test_tunables_that_the_code_reads_are_code():
     ("op", "file", "old"),
     [
         ("Neg", "ops.py", "np.negative"),
-        ("BiasGelu", "ops.py", "(a + b)"),
+        ("FastGelu", "ops.py", 'gelu(x, "tanh")'),
         ("ReduceMin", "ops.py", "x.min(axes, initial=np.inf)"),
         ("Softmax", "ops.py", "256 * ULP"),
         ("Transpose", "maps.py", "axes[::-1]"),

@@ -57,6 +57,10 @@ CALLS = [
     ("Pow", {"x": normal(9, dtype="float16"), "y": 3}, {}),
     ("Pow", {"x": np.int32([-3, 0, 7]), "y": 5}, {}),
     ("BiasGelu", {"a": normal(3, 11, scale=3), "b": normal(11)}, {}),
+    ("FastGelu", {"x": normal(3, 11, scale=3), "bias": normal(11)}, {}),
+    ("FastGelu", {"x": normal(3, 11, scale=3)}, {}),
+    ("LeakyRelu", {"x": normal(3, 11)}, {}),
+    ("LeakyRelu", {"x": normal(3, 11)}, {"alpha": -2.5}),
     ("RotaryEmbedding", rotary((2, 4, 3, 16), 8, IDS), {}),
     ("RotaryEmbedding", rotary((2, 3, 24), 4, None), {"interleaved": 1, **PARTIAL}),
     (MICROSOFTS, rotary((2, 3, 24), 3, IDS), {"interleaved": 1}),
@@ -74,7 +78,7 @@ def test_others_agree(tuner, op, inputs, attrs):
     case, arrays = prepare(tuner.catalog, op, inputs, attrs)
     kernel, ours = tuner.catalog.ops[op].kernel, tuner.run(op, inputs, attrs).arrays
     answers = [on_the_cpu(kernel, case, arrays)]
-    if op not in (MICROSOFTS, "BiasGelu"):
+    if op not in (MICROSOFTS, "BiasGelu", "FastGelu"):
         with np.errstate(all="ignore"):
             results = ReferenceEvaluator(one_node_model(kernel, case)).run(None, arrays)
         answers.append(dict(zip(case.outputs, results, strict=True)))

@@ -169,6 +169,8 @@ def test_a_mistake_shows(device, catalog, op, attrs, inputs, edit):
         ("Cast", {"to": 11}, {"x": F32}, Unsupported, "to is 11"),
         ("Where", {}, {"condition": F32, "x": F32, "y": F32}, Unsupported, "it must be bool"),
         ("Pow", {}, {"x": ((3,), "int32"), "y": F32}, Unsupported, "x is int32 and y is float32"),
+        ("FastGelu", {}, {"x": F32, "bias": ((1,), "float32")}, UsageError, "as long as a row"),
+        ("LeakyRelu", {"alpha": 1e39}, {"x": F32}, UsageError, "alpha must be a finite number"),
         ("BiasGelu", {}, {"a": F32, "b": ((1,), "float32")}, UsageError, "as long as a row"),
         ("RotaryEmbedding", {"rotary_embedding_dim": 4}, ROTARY, UsageError, "4 columns, and 2 pairs"),
         ("RotaryEmbedding", {}, ROTARY | {"position_ids": ((1,), "int64")}, UsageError, r"must be \[2, 5\]"),

@@ -45,9 +45,10 @@ def check(data, device, catalog, op, input_shapes, attrs):
 def test_every_elementwise_op_passes_its_hard_inputs(device, catalog, op, dtype):
     kernel = OPS[op].kernel
     inputs = {name: Tensor(() if name in kernel.optional else (3, 1001), dtype) for name in kernel.inputs}
-    inputs |= {"b": Tensor((1001,), dtype)} if op == "BiasGelu" else {}
+    inputs |= {kernel.inputs[1]: Tensor((1001,), dtype)} if op in ("BiasGelu", "FastGelu") else {}
     widest = "vec8" if dtype == "float16" else "vec4"
-    for attrs in [{}, {"approximate": "tanh"}] if op == "Gelu" else [{}]:
+    others = {"Gelu": [{"approximate": "tanh"}], "LeakyRelu": [{"alpha": 0}, {"alpha": -1e30}]}
+    for attrs in [{}, *others.get(op, ())]:
         configs = [{"WORKGROUP_SIZE": 64, "VARIANT": variant, "ITEMS": 1} for variant in ("scalar", widest)]
         assert_right(device, catalog, catalog.call(op, inputs, attrs), configs)
 

@@ -18,6 +18,7 @@ CALLS = [
     ("Add", "a=B,3,T,T b=B,1,1,T", "c=B,3,T,T", {}),
     ("Sub", "a=B,T,24 b=B,T,1", "c=B,T,24", {}),
     ("Mul", "a=T,1:float16 b=B,1,T:float16", "c=B,T,T:float16", {}),
+    ("FastGelu", "x=B,T bias=T", "y=B,T", {}),
     ("BiasGelu", "a=B,T b=T", "c=B,T", {}),
     ("Pow", "x=B,T,5 y=T,1", "z=B,T,5", {}),
     ("Cast", "input=B,1,1,T:int64", "output=B,1,1,T", {"to": 1}),

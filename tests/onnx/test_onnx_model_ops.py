@@ -115,5 +115,12 @@ def test_shapes_pass_a_node_that_its_kernel_refuses(imported):
 
 
 def test_an_op_of_another_domain_is_not_onnxs_op_of_that_name(imported):
-    _, reasons = imported("(float[4] x) => (float[4] y) { t = Exp(x) y = com.microsoft.Gelu(t) }")
-    assert reasons == {"com.microsoft.Gelu": "no kernel for this op"}
+    _, reasons = imported("(float[4] x) => (float[4] y) { t = Exp(x) y = com.microsoft.Relu(t) }")
+    assert reasons == {"com.microsoft.Relu": "no kernel for this op"}
+
+
+def test_onnx_runtimes_gelus_are_covered(imported, device, catalog):
+    nodes = "a = com.microsoft.Gelu(x) b = com.microsoft.FastGelu(a) y = LeakyRelu<alpha = 0.2>(b)"
+    cases, reasons = imported(f"(float[n, 32] x) => (float[] y) {{ {nodes} }}", n=3)
+    assert cases.keys() == {"Gelu", "FastGelu", "LeakyRelu"} and not reasons
+    assert_they_run(device, catalog, cases)

@@ -9,6 +9,7 @@ from tuner.lazy import lazy_exports
 
 if TYPE_CHECKING:
     from tuner.errors import Unsupported as Unsupported
+    from tuner.kernel.attributes import finite_f32 as finite_f32
     from tuner.kernel.import_hints import ImportHints as ImportHints
     from tuner.kernel.interface import Array as Array
     from tuner.kernel.interface import Arrays as Arrays
@@ -59,6 +60,7 @@ if TYPE_CHECKING:
 
 _HOMES = {
     "tuner.errors": ("Unsupported",),
+    "tuner.kernel.attributes": ("finite_f32",),
     "tuner.kernel.import_hints": ("ImportHints",),
     "tuner.kernel.interface": ("Array", "Arrays", "Kernel", "Tolerance"),
     "tuner.kernel.matrices": (
