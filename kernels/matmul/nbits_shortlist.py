@@ -4,7 +4,7 @@ from typing import Any
 
 from .blocks import Block
 from .nbits_layout import Layout
-from .shortlist import MATRIX, MIN_GROUPS, PORTABLE, Tiles, good_split, good_tile
+from .shortlist import MATRIX, MIN_GROUPS, MOST_STREAMS, PORTABLE, Tiles, good_split, good_tile
 from .tiles import THIN, is_matrix
 
 # A step fetches only a few bytes of each column of weights, so deeper steps pay more than in MatMul.
@@ -45,7 +45,7 @@ def good_stream(layout: Layout, block: Block, config: Any) -> bool:
         weights = config["TILE_K"] * config["THREAD_N"]
         return bool(lanes >= 16 and config["LANES_N"] > 1 and config["TILE_K"] <= 64 and weights <= 256)
     return bool(
-        layout.m <= THIN
+        layout.m <= max(THIN, MOST_STREAMS * block.rows)
         and config["TILE_K"] == layout.run
         and config["THREAD_M"] >= min(4, layout.m)
         and config["THREAD_M"] * config["THREAD_N"] <= 32

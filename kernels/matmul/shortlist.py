@@ -24,6 +24,34 @@ PORTABLE: Tiles = {
     (64, 8, 64): (32,),
     (64, 8, 32): (32,),
 }
+# Over a range, `gemv` takes the short lengths, and the split that falls with the size favours wider tiles.
+RANGED: Tiles = {
+    (256, 128, 256): (8,),
+    (128, 128, 128): (8,),
+    (256, 128, 128): (8, 16),
+    (64, 128, 64): (8,),
+    (128, 128, 64): (16,),
+    (128, 64, 128): (16,),
+    (64, 64, 64): (16,),
+    (128, 64, 64): (16, 32),
+    (256, 64, 64): (16,),
+    (128, 32, 128): (16,),
+    (128, 32, 64): (16,),
+    (128, 32, 32): (32, 64),
+    (64, 32, 32): (16,),
+    (64, 16, 64): (32,),
+}
+# For `gemv` over a range, by threads, rows and columns: the values of TILE_K.
+STREAMS: Tiles = {
+    (256, 1, 4): (4, 16),
+    (256, 4, 4): (4, 16),
+    (256, 1, 32): (4, 16),
+    (256, 1, 64): (8,),
+    (256, 2, 32): (8,),
+    (256, 4, 32): (8, 16),
+    (128, 8, 32): (8,),
+    (128, 8, 64): (16,),
+}
 MATRIX: Tiles = {
     (256, 128, 256): (32,),
     (256, 256, 128): (32,),
@@ -42,6 +70,10 @@ MATRIX: Tiles = {
 ENOUGH_THREADS = 100_000
 # A shorter part of K does not pay for writing and reading its sums.
 MIN_SPLIT_DEPTH = 96
+# Likewise for `gemv` over a range, which has shared K out within each workgroup already.
+MIN_STREAM_DEPTH = 512
+# Each block of rows reads all of b again. With more of them, tiles are faster than `gemv`.
+MOST_STREAMS = 12
 # With fewer workgroups a tile is too large for the product, and with more it is too small.
 MIN_GROUPS, MAX_GROUPS = 48, 4096
 # Up to this many sums a tile is small, and from this many large.

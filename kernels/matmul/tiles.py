@@ -31,7 +31,7 @@ from tuner.kernel import (
 
 from .blocks import Block, Grid, Product, block_of, parts_of, spread_grid
 from .remembered import by_case
-from .shortlist import good_split, good_tile
+from .shortlist import MIN_STREAM_DEPTH, MOST_STREAMS, RANGED, STREAMS, good_split, good_tile
 
 TEMPLATES = Templates(__file__)
 MAX_ACCUMULATORS = 128
@@ -67,7 +67,7 @@ def is_matrix(config: Config) -> bool:
 
 
 def is_thin(side: int, case: Case) -> bool:
-    """Whether `gemv` suits. Over a range it may go on a little, which can save a piece."""
+    """Whether `gemv` suits. Over a range it goes on further, and is often the fastest up to 80 rows."""
     return side <= (THIN if case.range is None else RANGED_THIN)
 
 
@@ -188,15 +188,21 @@ class Tiled(Kernel):
         block = block_of(size, config)
         if not good_split(block.splits, block.groups * config["WORKGROUP_SIZE"], size.k):
             return False
+        if config["VARIANT"] == "gemv" and case.range:
+            return (
+                config["TILE_K"] in STREAMS.get((config["WORKGROUP_SIZE"], block.rows, block.columns), ())
+                and (size.m <= MOST_STREAMS * block.rows or (size.n <= THIN and block.rows >= 4))
+                and (block.splits == 1 or size.k >= block.splits * MIN_STREAM_DEPTH)
+            )
         if config["VARIANT"] == "gemv":
             return bool(
-                min(size.m, size.n) <= THIN
-                and config["WORKGROUP_SIZE"] == 256
+                config["WORKGROUP_SIZE"] == 256
                 and config["THREAD_N"] == 4
                 and config["TILE_K"] in (4, 16)
                 and config["THREAD_M"] >= min(4, size.m)
             )
-        return good_tile(config, size.m, block.rows, block.columns, block.groups, matrix=matrix)
+        table = RANGED if case.range and not matrix else None
+        return good_tile(config, size.m, block.rows, block.columns, block.groups, matrix=matrix, table=table)
 
     def has_matrices(self, case: Case, capabilities: Capabilities) -> bool:
         takes_dtype = case.dtype == "float16" or self.splits_floats

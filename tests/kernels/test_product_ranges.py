@@ -166,7 +166,7 @@ def test_a_range_gets_a_shortlist_and_one_default(catalog):
     case = case_of(catalog, "MatMul", {"a": "B T 1024", "b": "1024 1024", "y": "B T 1024"}, {})
     space = Space(catalog.ops[case.op], case, Capabilities())
     configs = {config_key(one) for sizes in case.range.corners for one in space.at(sizes).configs}
-    assert 10 < len(configs) < 150
+    assert 10 < len(configs) < 120
     assert [part.when for part in cover(space)] == [1]
 
 
