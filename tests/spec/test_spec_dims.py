@@ -37,6 +37,10 @@ def test_a_ranged_case_lies_at_its_largest_sizes_and_its_samples_share_its_signa
     )
 
 
+def test_a_name_is_kept_as_it_is_written(entry):
+    assert entry(x=["\u00b5", "2*\u00b5"], dims={"\u00b5": [1, 3]}).case.output.shape == (3, 6)
+
+
 def test_a_calls_shapes_tell_its_sizes(entry):
     span = entry(x=["B", "T", "2*T"]).case.range
 
@@ -58,6 +62,10 @@ def test_a_calls_shapes_tell_its_sizes(entry):
         ({"x": ["B", "T", "T / 2"]}, "whole arithmetic"),
         ({"x": ["B", "T", "__import__('os')"]}, "may hold only"),
         ({"x": ["B", "T", "T - 2"]}, "T - 2 is -1 at B=1, T=1"),
+        ({"x": ["B", "T", "T % 7 + 1"]}, r"T % 7 \+ 1 is 3 at B=1, T=2"),
+        ({"x": ["B", "T", "T + 9 // (B - 1)"]}, "divides by 0 at B=1"),
+        ({"x": ["in"], "dims": {"in": [1, 2]}}, "keyword of Python"),
+        ({"x": ["B", "T", "T"], "y": ["B", "T", "T + (T == 3)"]}, "at B=2, T=3"),
         ({"data": {"data": {"kind": "values", "values": [1]}}}, "cannot list its values"),
         ({"y": ["B", 50, 8]}, r"at B=1, T=1: outputs.y.shape: Exp gives \[1, 1, 8\]"),
         ({"dims": {"B": [0, 4], "T": [1, 2]}}, "at B=0, T=1: the output is empty"),

@@ -161,14 +161,15 @@ def _checked(
 
 
 def _checked_range(loaded: LoadedKernel, case: Case, span: Range) -> Case:
-    """At its own sizes, at the range's corners, and at odd sizes within."""
+    """At its own sizes, at the range's corners, and at odd and at unequal sizes within."""
     checked = _checked(loaded, case.plain)
     written = dict(zip(checked.outputs, case.outputs, strict=False))
     for own, name in written.items():
         if own != name and name in case.inputs:
             raise ValueError(f"outputs.{name}: in a range, call it {own} unless it is updated in place")
     odd = {name: min(high, (low + high) // 2 | 1) for name, (low, high) in span.dims.items()}
-    for sizes in (*span.corners, odd):
+    unequal = {name: min(high, low + step) for step, (name, (low, high)) in enumerate(span.dims.items(), 1)}
+    for sizes in (*span.corners, odd, unequal):
         try:
             if _checked(loaded, case.at(sizes).plain).is_empty:
                 raise ValueError("the output is empty")

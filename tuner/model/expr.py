@@ -5,6 +5,7 @@ guard is also evaluated at sizes that another one rules out. The bundle's loader
 """
 
 import ast
+import keyword
 import operator
 from collections.abc import Callable, Mapping
 from functools import reduce
@@ -104,7 +105,8 @@ def parse(written: str) -> Expr:
                 inner = read(operand)
                 return -inner if isinstance(inner, int | float) else ["-", 0, inner]
             case ast.Name(id=name):
-                return name
+                # Python would make the micro sign a Greek mu, which `dims` then lacks.
+                return name if written.isascii() else ast.get_source_segment(written, node) or name
             case (
                 ast.BinOp(left=left, op=op, right=right)
                 | ast.Compare(left=left, ops=[op], comparators=[right])
@@ -114,7 +116,9 @@ def parse(written: str) -> Expr:
                 return [name, *map(read, given)]
         raise ValueError(f"{written!r:.80} may hold only names, numbers, + - * // %, min() and max()")
 
+    if keyword.iskeyword(written := written.strip()):
+        raise ValueError(f"{written!r} is a keyword of Python, and cannot name a size")
     try:
-        return read(ast.parse(written.strip(), mode="eval").body)
+        return read(ast.parse(written, mode="eval").body)
     except (SyntaxError, RecursionError):
         raise ValueError(f"{written!r:.80} is not a name, or arithmetic such as 'B*T + 1'") from None
