@@ -29,7 +29,7 @@ def space_of(catalog, **dims):
     )
 
 
-def divided(space, curves):
+def divided(space, curves, noisy=False):
     """`curves` has each made-up template's guard, and its time as a function of the sizes."""
     atlas, real = Atlas(space), space.template(space.default)
     templates = [
@@ -41,7 +41,7 @@ def divided(space, curves):
         one.id: {n: curve(**sizes) for n, sizes in enumerate(atlas.sizes[:TIMED]) if one.holds(sizes)}
         for one, (_, curve) in zip(templates, curves, strict=True)
     }
-    return Partition(space.points, atlas, options, times_us).best()
+    return Partition(space.points, atlas, options, times_us, noisy=noisy).best()
 
 
 def chosen(parts, **sizes):
@@ -69,6 +69,21 @@ def test_a_range_is_cut_where_a_tile_ends(catalog):
 def test_a_template_that_gains_next_to_nothing_gets_no_piece(catalog):
     parts = divided(space_of(catalog, T=(1, 512)), [("1", lambda T: 10), ("T < 200", lambda T: 9.99)])
     assert [part.when for part in parts] == [1]
+
+
+def test_guards_that_each_hold_in_a_small_part_all_get_a_piece(catalog):
+    curves = [(f"T % 9 == {left}", lambda T: T) for left in range(9)]
+    parts = divided(space_of(catalog, T=(1, 512)), curves, noisy=True)
+    assert [chosen(parts, T=length) for length in range(9, 18)] == list(range(9))
+
+
+def test_the_sizes_of_an_atlas_are_among_those_that_templates_are_traced_for(catalog):
+    space = space_of(catalog, T=(1, 10**5), B=(1, 99))
+    sizes = Atlas(space).sizes
+    traced = set(zip(*space.points.columns.values(), strict=True))
+
+    assert {(one["B"], one["T"]) for one in sizes} <= traced
+    assert sizes == Atlas(space_of(catalog, B=(1, 99), T=(1, 10**5))).sizes
 
 
 def test_two_sizes_are_cut_along_their_product(catalog):

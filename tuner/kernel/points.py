@@ -1,5 +1,6 @@
 """The sizes of a range as arrays, on which conditions are evaluated all at once."""
 
+import itertools
 import math
 from collections.abc import Callable, Iterator
 from functools import cached_property, lru_cache
@@ -14,6 +15,11 @@ Mask = NDArray[np.bool_]
 # A range with more sizes than this is sampled.
 MAX_POINTS = 1 << 16
 SAMPLED_POINTS = 1 << 15
+DRAWS = 400
+# The share of typical sizes that are multiples of a power of two, as callers' sizes often are.
+ROUND_SHARE = 0.25
+# The bundle's loader computes in doubles.
+MAX_EXACT = 1 << 53
 
 
 class Points:
@@ -28,7 +34,8 @@ class Points:
         else:
             random = np.random.default_rng(0)
             drawn = np.stack([_drawn(random, low, high) for low, high in ends], axis=1)
-            table = np.unique(np.concatenate([_combined([np.array(one) for one in ends]), drawn]), axis=0)
+            typical = np.array([list(one.values()) for one in typical_sizes(dims)])
+            table = np.unique(np.concatenate([typical, drawn]), axis=0)
         table = table[np.argsort(np.log1p(table).sum(axis=1), kind="stable")]
         self.columns = {name: np.ascontiguousarray(table[:, axis]) for axis, name in enumerate(self.dims)}
 
@@ -51,7 +58,8 @@ class Points:
     def measures(self) -> list[Expr]:
         """What a range is cut along: each size, and their product."""
         names: list[Expr] = list(self.dims)
-        return [*names, ["*", *names]] if names[1:] else names
+        is_exact = math.prod(max(1, high) for _, high in self.dims.values()) < MAX_EXACT
+        return [*names, ["*", *names]] if names[1:] and is_exact else names
 
     def tidied(self, condition: Expr) -> Expr:
         """A shorter condition that holds at the same sizes of the range, where all of those can be tried."""
@@ -81,6 +89,16 @@ class Points:
         return join(*(parts[index] for index in kept))
 
 
+def typical_sizes(dims: Dims) -> list[dict[str, int]]:
+    """Some hundred that a study may time: the largest, the smallest, the other corners and drawn ones."""
+    random, names = np.random.default_rng(0), sorted(dims)
+    ends = [dims[name] for name in names]
+    smallest, largest = zip(*ends, strict=True)
+    drawn = zip(*(_typical(random, low, high) for low, high in ends), strict=True)
+    rows = dict.fromkeys([largest, smallest, *itertools.product(*ends), *drawn])
+    return [dict(zip(names, row, strict=True)) for row in rows]
+
+
 def points_of(dims: Dims) -> Points:
     return _cached(tuple(sorted(dims.items())))
 
@@ -101,3 +119,11 @@ def _drawn(random: np.random.Generator, low: int, high: int) -> NDArray[np.int64
     rounded = np.rint(sizes / steps).astype(np.int64) * steps + random.integers(-1, 2, SAMPLED_POINTS)
     kinds = random.integers(0, 8, SAMPLED_POINTS)
     return np.select([kinds == 0, kinds == 1, kinds < 5], [low, high, sizes], rounded).clip(low, high)
+
+
+def _typical(random: np.random.Generator, low: int, high: int) -> list[int]:
+    by_ratio = np.expm1(random.uniform(math.log1p(low), math.log1p(high + 1), DRAWS))
+    sizes = np.where(random.random(DRAWS) < 0.5, by_ratio, random.uniform(low, high + 1, DRAWS)).astype(int)
+    steps = 1 << np.maximum(0, np.log2(sizes + 1).astype(int) - 2)
+    rounded = np.where(random.random(DRAWS) < ROUND_SHARE, sizes // steps * steps, sizes)
+    return [int(size) for size in rounded.clip(low, high)]

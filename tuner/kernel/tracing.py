@@ -62,7 +62,7 @@ class Tracer:
     def template(self, sizes: Sizes) -> Template | None:
         """The one of `templates` that gives `plan`."""
         body_id = self._path(sizes)[1].body.id if self._verdict(sizes)[1] else None
-        return next((one for one in self.templates if one.body.id == body_id), None)
+        return next((one for one in self.templates if one.body.id == body_id and one.holds(sizes)), None)
 
     @cached_property
     def templates(self) -> list[Template]:
@@ -85,7 +85,7 @@ class Tracer:
 
     def _explored(self, left: Mask, take: Callable[[Sizes], tuple[Expr, T]]) -> Iterator[tuple[Expr, T]]:
         points = points_of(self._dims)
-        for _ in range(MAX_PATHS):
+        for _ in range(MAX_PATHS + 1):
             if not left.any():
                 return
             yield (found := take(points.last(left)))
@@ -99,7 +99,7 @@ class Tracer:
         found = next((one for one in self._verdicts if evaluate(one[0], sizes)), None)
         if found is None:
             legal, trace = traced(self._case, sizes, lambda case: bool(self._legal(case)))
-            self._verdicts.append(found := (all_of(*trace.conditions()), legal))
+            self._verdicts.append(found := (all_of(*trace.conditions(declined=True)), legal))
         return found
 
     def _path(self, sizes: Sizes) -> tuple[Expr, Template]:

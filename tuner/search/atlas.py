@@ -1,6 +1,5 @@
 """Some hundred sizes that stand for a range, and which of them are near each other."""
 
-import math
 from collections.abc import Collection, Sequence
 
 import numpy as np
@@ -8,12 +7,9 @@ from numpy.typing import NDArray
 
 from tuner.kernel.loading import blamed
 from tuner.kernel.pieces import Part
+from tuner.kernel.points import typical_sizes
 from tuner.kernel.space import Space
 from tuner.model.expr import Sizes, evaluate
-
-DRAWS = 400
-# The share of them that are multiples of a power of two, as callers' sizes often are.
-ROUND_SHARE = 0.25
 
 
 class Atlas:
@@ -26,11 +22,7 @@ class Atlas:
     def __init__(self, space: Space) -> None:
         span = space.case.range
         assert span is not None
-        random = np.random.default_rng(0)
-        columns = [_drawn(random, low, high) for low, high in span.dims.values()]
-        drawn = (dict(zip(span.dims, row, strict=True)) for row in zip(*columns, strict=True))
-        listed = [span.largest, span.smallest, *span.corners, *drawn]
-        sizes = list({tuple(one.values()): one for one in listed}.values())
+        sizes = typical_sizes(span.dims)
         with blamed(space.loaded.folder):
             geometry = np.array([space.loaded.kernel.geometry(space.case.at(one)) for one in sizes], float)
         # Sizes of one geometry may still differ in what is legal, so they are a little apart.
@@ -77,11 +69,3 @@ def _places(sizes: NDArray[np.float64]) -> NDArray[np.float64]:
     spans = np.ptp(logs, axis=0)
     places: NDArray[np.float64] = logs + spans * sizes / np.maximum(1, sizes.max(axis=0))
     return places / max(1.0, float(np.linalg.norm(spans)))
-
-
-def _drawn(random: np.random.Generator, low: int, high: int) -> list[int]:
-    by_ratio = np.expm1(random.uniform(math.log1p(low), math.log1p(high + 1), DRAWS))
-    sizes = np.where(random.random(DRAWS) < 0.5, by_ratio, random.uniform(low, high + 1, DRAWS)).astype(int)
-    steps = 1 << np.maximum(0, np.log2(sizes + 1).astype(int) - 2)
-    rounded = np.where(random.random(DRAWS) < ROUND_SHARE, sizes // steps * steps, sizes)
-    return [int(size) for size in rounded.clip(low, high)]

@@ -125,8 +125,7 @@ class Partition:
                 option, cut = np.unravel_index(gains.argmax(), gains.shape)
                 longer.append(self._pruned([*rules[:place], (int(option), int(cut)), *rules[place:]]))
             better = min(longer, key=self._score)
-            if self._score(better) >= self._score(rules):
-                assert covered
+            if covered and self._score(better) >= self._score(rules):
                 return rules
             rules = better
 
