@@ -14,6 +14,8 @@ EVERY = [{"B": b, "T": t} for b in range(1, 7) for t in range(41)]
 ON_BOTH = [operator.add, operator.sub, operator.mul, least, most]
 ON_BOTH += [operator.lt, operator.le, operator.gt, operator.ge, operator.eq, operator.ne]
 DIVISIONS = [operator.floordiv, operator.mod, lambda a, b: -(-a // b), lambda a, b: math.ceil(a / b)]
+DIVISIONS += [lambda a, b: a // -12 + b, lambda a, b: a % -12 + b, lambda a, b: abs(a) // b]
+DIVISIONS += [lambda a, b: (a + b) & 7, lambda a, b: (a + b) & ~3, lambda a, b: (a < math.inf) * b]
 
 divisors = (
     st.integers(1, 48) | st.just("B") | st.tuples(st.just(operator.mul), st.just("B"), st.integers(1, 4))
@@ -75,6 +77,12 @@ def test_what_is_the_same_throughout_the_range_is_a_plain_value():
 @pytest.mark.parametrize("use", [int, range, float, math.sqrt, "%d".__mod__, lambda size: size**0.5])
 def test_a_size_never_turns_into_one_number(use):
     with pytest.raises(NotConstant, match="T varies over the range"):
+        use(symbols()[1]["T"])
+
+
+@pytest.mark.parametrize("use", [lambda n: n // 2 == n / 2, lambda n: n / 2 < 3, lambda n: n * 0.5 // 1])
+def test_a_fraction_decides_nothing(use):
+    with pytest.raises(NotConstant, match="is a fraction"):
         use(symbols()[1]["T"])
 
 

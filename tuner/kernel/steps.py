@@ -13,6 +13,7 @@ import numpy as np
 from tuner.errors import UsageError
 from tuner.kernel.fingerprint import TEMPLATE_SUFFIXES
 from tuner.kernel.render import Templates
+from tuner.kernel.sized import sealed
 from tuner.kernel.watch import note_use
 from tuner.kernel.wgsl import make_pass
 from tuner.model.case import Case, Config
@@ -112,7 +113,7 @@ class Sources:
             shapes = {name: tensor.shape for name, tensor in case.tensors.items()}
             seen = {"T": _element(case), "shapes": shapes, "attrs": attrs, "count": case.output.count}
             wgsl = source(**seen | dict(values))
-        if not has_directives(wgsl):
+        if not has_directives(wgsl := sealed(wgsl)):
             # Its values are in place already, and one may be named like a word of WGSL, such as `workgroup`.
             values = {name: value for name, value in values.items() if not name[0].islower()}
         return self._preprocessor.expand(wgsl, path, values)
@@ -149,13 +150,15 @@ def _macro(name: object, value: Any) -> Any:
         raise ValueError(
             f"defines: {name} must be a number, a boolean or one line of text, not {value!r:.60}"
         )
-    return plain
+    return sealed(plain) if isinstance(plain, str) else plain
 
 
 def _extents(size: Size, values: Mapping[str, Any]) -> list[int]:
-    named = [size] if isinstance(size, int | str | np.integer) else list(size)
+    named = [size] if isinstance(size, int | str | np.integer | Formula) else list(size)
     extents = [values.get(one, one) if isinstance(one, str) else one for one in named]
     for extent in extents:
+        if isinstance(extent, Formula):
+            raise NotConstant(f"workgroup_size is {extent!r}, which varies over the range")
         if not isinstance(extent, int | np.integer) or extent < 1 or len(extents) > 3:
             raise ValueError(
                 f"workgroup_size takes one to three positive whole numbers or names of tunables, not {size!r}"

@@ -7,11 +7,11 @@ from numbers import Real
 from typing import Any
 
 from tuner.kernel.bindings import binding_limits, bindings_of
-from tuner.kernel.sized import with_size_uniform
+from tuner.kernel.sized import sealed, with_size_uniform
 from tuner.model.matrix_units import MATRIX_FEATURE
 from tuner.model.plan import COMPUTE_LIMITS, ENTRY_POINT, Grid, Pass
 from tuner.model.select import did_you_mean
-from tuner.model.size import OPEN, Size, bounds
+from tuner.model.size import SEALED, Size, bounds
 from tuner.wgsl.layout import round_up
 from tuner.wgsl.matrices import EXTENSION, has_matrices, products_of
 from tuner.wgsl.module import Module
@@ -43,7 +43,7 @@ def make_pass(
     the zeroing. With `uses_padding=False` an array ends where its tensor does, as it does in any case if the
     shader asks for its length. A size of a range that stands in the text becomes a field of a uniform.
     """
-    if OPEN in wgsl:
+    if SEALED in (wgsl := sealed(wgsl)):
         wgsl, sizes = with_size_uniform(wgsl)
         uniforms = {**(uniforms or {}), **sizes}
     wgsl, counts = _ENABLE.sub(_without_subgroups, wgsl) if "subgroups" in wgsl else wgsl, _grid(grid)

@@ -16,6 +16,10 @@ Terms = Mapping[tuple[Any, ...], int]
 """By its factors, each term's coefficient."""
 # How a size stands in a shader's text, until `make_pass` puts a uniform there.
 OPEN, CLOSE = "⟦", "⟧"
+# It follows OPEN if the size may be negative.
+SIGNED = "±"
+# How a size begins once it has been made one word of WGSL.
+SEALED = "tuner_size_"
 
 
 class NotConstant(Exception):
@@ -85,12 +89,16 @@ class Formula:
     def _refuse(self, *_: object) -> NoReturn:
         raise NotConstant(f"{self!r} varies over the range, and one number is needed here")
 
-    __index__ = __int__ = __float__ = __round__ = _refuse
+    __index__ = __int__ = __float__ = __round__ = bit_length = bit_count = _refuse
+    __or__ = __ror__ = __xor__ = __rxor__ = __rpow__ = __rlshift__ = __rrshift__ = _refuse
+
+    def _refuse_fraction(self, other: Any) -> Any:
+        raise NotConstant(f"{self!r} is a fraction that varies over the range; divide with //")
+
+    __lt__ = __le__ = __gt__ = __ge__ = __eq__ = __pow__ = _refuse_fraction
+    __floordiv__ = __rfloordiv__ = __mod__ = __rmod__ = _refuse_fraction
 
     def __bool__(self) -> bool:
-        self._refuse()
-
-    def __eq__(self, other: object) -> Any:
         self._refuse()
 
     def __add__(self, other: Any) -> Any:
@@ -144,6 +152,9 @@ class Size(Formula):
         # What a kernel has cached in one trace must not serve another, which would then lack its guards.
         return hash((self.trace, self.node))
 
+    def __str__(self) -> str:
+        return f"{OPEN}{SIGNED * (self.ends[0] < 0)}{self!r}{CLOSE}"
+
     def __bool__(self) -> bool:
         return self.decided(otherwise=self.trace.guards)
 
@@ -184,10 +195,21 @@ class Size(Formula):
     def __rshift__(self, bits: int) -> Any:
         return self // (1 << bits)
 
+    def __and__(self, mask: Any) -> Any:
+        """For the masks that stand for a remainder, and for rounding down."""
+        if isinstance(mask, Integral) and (mask := int(mask)) >= 0 and not mask & (mask + 1):
+            return self % (mask + 1)
+        return self - (self & ~mask) if isinstance(mask, int) and mask < 0 else self._refuse()
+
+    __rand__ = __and__
+
+    def __abs__(self) -> Any:
+        return most(self, -self)  # type: ignore[arg-type]
+
     def __floor__(self) -> "Size":
         return self
 
-    __ceil__ = __floor__
+    __ceil__ = __pos__ = __floor__
 
     def __floordiv__(self, other: Any) -> Any:
         return _divided(self.trace, self, other)[0]
@@ -205,20 +227,28 @@ class Size(Formula):
         return _divided(self.trace, self, other)
 
     def __lt__(self, other: Any) -> Any:
-        return _less(self.trace, self, math.ceil(other))
+        return _less(self.trace, self, math.ceil(self._finite(other)))
 
     def __gt__(self, other: Any) -> Any:
-        return _less(self.trace, math.floor(other), self)
+        return _less(self.trace, math.floor(self._finite(other)), self)
 
     def __le__(self, other: Any) -> Any:
-        return _less(self.trace, self, math.floor(other) + 1)
+        return _less(self.trace, self, math.floor(self._finite(other)) + 1)
 
     def __ge__(self, other: Any) -> Any:
-        return _less(self.trace, math.ceil(other) - 1, self)
+        return _less(self.trace, math.ceil(self._finite(other)) - 1, self)
+
+    def _finite(self, other: Any) -> Any:
+        """An infinity compares as any number beyond the range does."""
+        if isinstance(other, float) and math.isinf(other):
+            return self.ends[1] + 1 if other > 0 else self.ends[0] - 1
+        return other
 
     def __eq__(self, other: Any) -> Any:
-        if isinstance(other, float) and other.is_integer():
-            other = int(other)
+        if isinstance(other, Formula) and not isinstance(other, Size):
+            return other._refuse_fraction(self)
+        if isinstance(other, Real) and not other % 1:
+            other = math.floor(float(other)) if not _is_whole(other) else other
         if not _is_whole(other) or (isinstance(other, Size) and other.trace is not self.trace):
             return False
         if not isinstance(difference := self - other, Size):
@@ -226,11 +256,18 @@ class Size(Formula):
         steps = math.gcd(*(number for factors, number in difference.terms.items() if factors))
         if always(difference) or difference.terms.get((), 0) % steps:
             return False
-        return self.trace.factor(("==", self.node, node_of(other)), (0, 1))
+        return _test(self.trace, ("==", self.node, node_of(other)))
 
     def __ne__(self, other: Any) -> Any:
         equal = self == other
         return equal == 0 if isinstance(equal, Size) else not equal
+
+
+class _Test(Size):
+    """What a comparison gives. In a shader it is a `bool`, as it is for a plain case."""
+
+    def __str__(self) -> str:
+        return f"({super().__str__()}u != 0u)"
 
 
 def bounds(size: int) -> Bounds:
@@ -283,6 +320,10 @@ def _is_whole(number: object) -> bool:
     return isinstance(number, int | Size | Integral)
 
 
+def _test(trace: Trace, node: Any) -> Size:
+    return _Test(trace, trace.factor(node, (0, 1)).terms, (0, 1))
+
+
 def _is_test(node: Any) -> bool:
     return isinstance(node, tuple) and node[0] in ("<", "==")
 
@@ -317,7 +358,7 @@ def _node(terms: Terms) -> Expr:
 
 def _less(trace: Trace, a: Any, b: Any) -> Any:
     low, high = bounds(b - a)
-    return low > 0 if low > 0 or high <= 0 else trace.factor(("<", node_of(a), node_of(b)), (0, 1))
+    return low > 0 if low > 0 or high <= 0 else _test(trace, ("<", node_of(a), node_of(b)))
 
 
 def _extreme(name: str, a: Any, b: Any) -> Any:
@@ -332,6 +373,10 @@ def _divided(trace: Trace, a: Any, b: Any) -> tuple[Any, Any]:
     """The quotient and the remainder."""
     if not _is_whole(a) or not _is_whole(b):
         raise NotConstant(f"{a!r} and {b!r} must both be whole numbers for // and % on a range")
+    if not isinstance(b, Size) and b < 0:
+        # As in `-(n // -d)`, which rounds up.
+        quotient, remainder = _divided(trace, -a, -b)
+        return quotient, -remainder
     if not b > 0:
         raise ZeroDivisionError(f"a size of a range can only be divided by a positive number, not {b!r}")
     if not isinstance(b, Size):

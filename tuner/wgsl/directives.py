@@ -2,12 +2,14 @@
 
 import io
 import re
+import sys
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any, NoReturn
 
 import pcpp
 
+from tuner.model.size import SEALED, NotConstant
 from tuner.wgsl.files import read_shader, tidied
 from tuner.wgsl.syntax import WgslError
 from tuner.wgsl.tokens import without_comments
@@ -63,6 +65,8 @@ class Directives(pcpp.Preprocessor):  # type: ignore[misc]
         return value is not None and value is not False
 
     def on_unknown_macro_in_expr(self, ident: str) -> int:
+        if ident.startswith(SEALED):
+            raise NotConstant("an #if needs one number, and asks for a size that varies over the range")
         if (value := self._value(ident) or ident == "true") != int(value):
             self._refuse(f"a condition takes whole numbers, and {ident} is {value}")
         return int(value)
@@ -95,6 +99,9 @@ class Directives(pcpp.Preprocessor):  # type: ignore[misc]
         return True
 
     def on_error(self, file: str, line: int, msg: str) -> NoReturn:
+        # pcpp reports whatever a condition raises as an error of its own.
+        if isinstance(cause := sys.exc_info()[1], NotConstant):
+            raise cause
         raise WgslError(f"{file}, line {line}: {msg}")
 
     def _refuse(self, cause: str) -> NoReturn:

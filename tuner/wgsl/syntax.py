@@ -20,7 +20,7 @@ Node = Any
 """A `Tree` or a `Token`."""
 _BRACE = re.compile(r"[{}]")
 _END = re.compile(r"[{;]")
-_WORD = re.compile(r"(?<![\w.@])\w+")
+WORD = re.compile(r"(?<![\w.@])\w+")
 _STRUCT = re.compile(r"\s*struct\b")
 
 
@@ -143,7 +143,7 @@ class Item:
 @lru_cache(maxsize=4096)
 def words_in(code: str) -> frozenset[str]:
     """Without the names of members, where they are picked, and of attributes."""
-    return frozenset(_WORD.findall(code))
+    return frozenset(WORD.findall(code))
 
 
 @lru_cache(maxsize=4096)

@@ -1,6 +1,7 @@
 """WGSL's text as tokens."""
 
 import re
+from collections.abc import Callable
 
 from lark import Token
 
@@ -50,18 +51,26 @@ _KINDS = {
 
 
 def without_comments(wgsl: str) -> str:
-    """Every line keeps its number. Block comments nest."""
+    """Every line keeps its number."""
+    return _comments_replaced(wgsl, lambda one: "" if one[1] == "/" else " " + "\n" * one.count("\n"))
+
+
+def with_blank_comments(wgsl: str) -> str:
+    """Every word keeps its place."""
+    return _comments_replaced(wgsl, lambda one: " " * len(one))
+
+
+def _comments_replaced(wgsl: str, replacement: Callable[[str], str]) -> str:
+    """Block comments nest."""
     parts, position = [], 0
     while mark := _COMMENT_MARK.search(wgsl, position):
         parts.append(wgsl[position : mark.start()])
-        position = mark.end()
-        if mark[0] == "//":
+        position, depth = mark.end(), int(mark[0] == "/*")
+        if not depth:
             position = next(_LINE_END.finditer(wgsl, position)).start()
-            continue
-        depth = 1
         while depth and (inner := _BLOCK_MARK.search(wgsl, position)):
             depth, position = depth + (1 if inner[0] == "/*" else -1), inner.end()
-        parts.append(" " + "\n" * wgsl.count("\n", mark.start(), position))
+        parts.append(replacement(wgsl[mark.start() : position]))
     return "".join([*parts, wgsl[position:]])
 
 
