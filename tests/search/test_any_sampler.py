@@ -152,7 +152,9 @@ assert optuna.logging.get_verbosity() == optuna.logging.INFO
 
 
 def test_checking_a_name_does_not_import_optuna():
-    script = "import sys, tuner.api; tuner.api.Options(sampler='tpe'); sys.exit('optuna' in sys.modules)"
+    script = (
+        "import sys, tuner.api; tuner.api.tuner.Options(sampler='tpe'); sys.exit('optuna' in sys.modules)"
+    )
     subprocess.run([sys.executable, "-c", script], check=True)
 
 
@@ -168,7 +170,7 @@ def test_checking_a_name_does_not_import_optuna():
     ],
 )
 def test_a_bad_sampler_is_refused_before_the_device_starts(make, message, anew, monkeypatch):
-    monkeypatch.delattr("tuner.api.Device")
+    monkeypatch.delattr("tuner.api.tuner.Device")
     for package in ("cmaes", "torch"):
         monkeypatch.setitem(sys.modules, package, None)
     with pytest.raises(UsageError, match=message):
