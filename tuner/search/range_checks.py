@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import Literal, NamedTuple, get_args
@@ -12,9 +12,11 @@ import psutil
 from tuner.device.protocol import DeviceFault, EngineError
 from tuner.device.runs import CompileError
 from tuner.errors import UsageError
+from tuner.kernel.loading import blamed
 from tuner.kernel.memory import host_bytes
 from tuner.kernel.pieces import Part
 from tuner.kernel.space import Space
+from tuner.kernel.threads import one_blas_thread
 from tuner.measure.bench import Bench, Candidate
 from tuner.measure.verify.oracle import Oracle, SharedInputs
 from tuner.measure.verify.range_sizes import tours
@@ -40,6 +42,8 @@ SWEEP_SIZES = 32
 FEW_OUTPUTS_A_TERM, BORDER_SETS = 16, 3
 # Of the free memory, for references that wait for their turn.
 _MEMORY_SHARE = 1 / 4
+# A core does so many in a few seconds. A larger reference is better spread over all.
+ONE_CORE_OPERATIONS = 1e11
 
 _Key = tuple[tuple[str, int], ...]
 
@@ -110,6 +114,13 @@ class RangeChecks:
         sample, device = self._space.case.at(sizes), self._session.device
         return Oracle(self._space.loaded, sample, device, sets=sets, shared=self._shared)
 
+    def side_by_side(self) -> AbstractContextManager[None]:
+        """For while many samples' references run. BLAS's own threads would have them take turns."""
+        loaded = self._space.loaded
+        with blamed(loaded.folder):
+            operations = loaded.kernel.operations(self._space.case)
+        return one_blas_thread() if operations < ONE_CORE_OPERATIONS else nullcontext()
+
     def expect(self, parts: Sequence[Part]) -> None:
         """Starts compiling for `check`, unless that would disturb what is timed meanwhile."""
         if not self._session.run.adapter.shares_host_memory:
@@ -132,11 +143,12 @@ class RangeChecks:
             record.failure = record.failure or self._stored_failure(record.part, barred)
         self.expect([record.part for record in records if not record.failure and not record.passed])
         visits = self._visits(parts, records)
-        started = self._started(visits)
-        for visit, oracle in islice(started, sum(visit.level != "remainders" for visit in visits)):
-            self._examine(visit, oracle)
-        while some := list(islice(started, SWEEP_SIZES)):
-            self._sweep(some)
+        with self.side_by_side():
+            started = self._started(visits)
+            for visit, oracle in islice(started, sum(visit.level != "remainders" for visit in visits)):
+                self._examine(visit, oracle)
+            while some := list(islice(started, SWEEP_SIZES)):
+                self._sweep(some)
         return [
             record.failure or Checked(list(map(dict, sorted(record.passed))), record.max_abs_error)
             for record in records

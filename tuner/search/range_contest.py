@@ -66,7 +66,8 @@ class RangeContest(Contest):
         survey, standing = self._survey, self._standing()
         survey.enter(part.config for part in standing)
         how = Searching(starts, self._options.limits, self._options.trials, sampler, report)
-        whole = self._sample(standing, how, began, SEARCH_SHARE * budget_s)
+        with self._checks.side_by_side():
+            whole = self._sample(standing, how, began, SEARCH_SHARE * budget_s)
         while True:
             parts = self._parts(standing)
             if survey.complete(parts) and (winner := self._verified(parts)):
@@ -106,7 +107,8 @@ class RangeContest(Contest):
         numbers |= {applying.index(n) for n in {*applying} - {applying[number] for number in numbers}}
         survey.enter(part.config for part in parts)
         self._checks.expect(parts)
-        survey.time(sorted(numbers), math.inf)
+        with self._checks.side_by_side():
+            survey.time(sorted(numbers), math.inf)
         if survey.complete(parts) and (winner := self._verified(parts)):
             return replace(winner, complete=before.complete)
         keys = (config_key(part.config) for part in parts)
