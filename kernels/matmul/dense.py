@@ -137,7 +137,9 @@ class Dense(Tiled):
         Sums of small integers are exact in any order.
         """
         call = self._call(case)
-        sizes = {name: np.nan_to_num(np.abs(x, dtype=np.float32), posinf=0) for name, x in inputs.items()}
+        sizes = {name: np.asarray(np.abs(x, dtype=np.float32)) for name, x in inputs.items()}
+        for x in sizes.values():
+            x[~np.isfinite(x)] = 0
         a, b, k = sizes["a"], sizes["b"], call.size.k
         exact = all((x == np.rint(x)).all() for x in (a, b)) and self._largest_sum(case, a, b) <= 2**24
         if exact and call.alpha == 1 and not call.bias and not call.activation.name:

@@ -42,7 +42,9 @@ def generate(tensor: Tensor, name: str) -> Array:
             chunk[:] = source(start, start + chunk.size)
 
     with ThreadPoolExecutor(min(os.cpu_count() or 1, _MAX_THREADS)) as pool:
-        list(pool.map(fill, range(0, flat.size, _CHUNK_ELEMENTS)))
+        # A range's small samples come by the hundred, and a thread would take longer than their one chunk.
+        each = pool.map if flat.size > _CHUNK_ELEMENTS else map
+        list(each(fill, range(0, flat.size, _CHUNK_ELEMENTS)))
     return flat.reshape(tensor.shape)
 
 
