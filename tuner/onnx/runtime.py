@@ -107,6 +107,8 @@ def _session(model: onnx.ModelProto, folder: Path | None = None) -> Any:
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level = 4
+    # This order runs Shape nodes first. The default runs ours last, and keeps every tensor until then.
+    options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED
     if folder:
         options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(folder))
     else:
