@@ -16,8 +16,8 @@ SHARED_ATTRIBUTES = ("num_heads", "scale", "unidirectional", "mask_filter_value"
 def product_and_attention(tensors: Sequence[Tensor | None], attrs: Attrs) -> list[Case]:
     """With the columns of the weights ordered by head, the product is a packed query."""
     inputs = {name: tensor for name, tensor in zip(INPUTS, tensors, strict=False) if tensor}
-    if "past" in inputs or attrs.get("do_rotary"):
-        raise Unsupported("past and do_rotary are not supported")
+    if attrs.get("past_present_share_buffer") or attrs.get("do_rotary"):
+        raise Unsupported("past_present_share_buffer and do_rotary are not supported")
     x, weights, heads = inputs.get("input"), inputs.get("weights"), attrs.get("num_heads")
     if not x or not weights or (len(x.shape), len(weights.shape)) != (3, 2):
         raise Unsupported("its input must have rank 3, and its weights rank 2")
@@ -28,6 +28,8 @@ def product_and_attention(tensors: Sequence[Tensor | None], attrs: Attrs) -> lis
         raise Unsupported(f"the {columns} columns of its weights do not divide into 3 times {heads} heads")
     query = Tensor((*x.shape[:2], heads, 3, columns // (3 * heads)), x.dtype)
     others = {own: replace(inputs[name], data={}) for name, own in PASSED_ON.items() if name in inputs}
+    if past := inputs.get("past"):
+        others |= dict.fromkeys(("past_key", "past_value"), Tensor(past.shape[1:], past.dtype))
     shared = {name: attrs[name] for name in SHARED_ATTRIBUTES if name in attrs}
     return [
         Case("MatMul", {"a": x, "b": weights}, {}),

@@ -111,9 +111,9 @@ def fast_gelu(x: Array, bias: Array | None) -> Array:
 
 def as_gelu(inputs: Sequence[Tensor | None], attrs: Mapping[str, Any]) -> list[Case]:
     """ONNX Runtime had the op before ONNX did."""
-    if len(inputs) != 1 or not inputs[0]:
+    if len(inputs) != 1 or not (x := inputs[0]):
         raise Unsupported("it must have one input")
-    return [Case("Gelu", {"x": inputs[0]}, {}, attrs)]
+    return [Case("Gelu", {"x": x}, {"y": Tensor(x.shape, x.dtype)}, attrs)]
 
 
 def leaky_relu(x: Array, alpha: float) -> Array:

@@ -361,14 +361,19 @@ def test_packed_tensors_give_what_their_parts_do(device, catalog, packed):
     assert_right(device, catalog, prepare(catalog, MHA, inputs, case.attrs)[0], default)
 
 
-def test_a_fused_attention_is_a_product_and_a_packed_attention(catalog):
-    shapes = {"input": (3, 7, 10), "weights": (10, 48), "bias": (48,), "key_padding_mask": (3,)}
+@pytest.mark.parametrize("past", [{}, {"past": (2, 3, 2, 4, 8)}], ids=["alone", "with a past"])
+def test_a_fused_attention_is_a_product_and_a_packed_attention(catalog, past):
+    shapes = {"input": (3, 7, 10), "weights": (10, 48), "bias": (48,), "key_padding_mask": (3,), **past}
     given, attrs = tensors("float32", shapes), {"num_heads": 2, "unidirectional": 1}
     split = catalog.ops[MHA].kernel.import_hints.splits["com.microsoft.Attention"]
     product, attention = map(catalog.checked, split(list(given.values()), attrs))
     data = generate_inputs(Case("Attention", given, {})) | {"key_padding_mask": np.int32([7, 2, 5])}
-    fused = SimpleNamespace(inputs=tuple(given), host_inputs=(), outputs=("output",), aliases={})
-    theirs = on_the_cpu(fused, Case("Attention", given, attention.outputs, attrs), data, "com.microsoft")
+    results = {"output": attention.outputs["output"]}
+    if past:
+        results["present"] = Tensor((2, *attention.outputs["present_key"].shape), "float32")
+    fused = SimpleNamespace(inputs=tuple(given), host_inputs=(), outputs=tuple(results), aliases={})
+    theirs = on_the_cpu(fused, Case("Attention", given, results, attrs), data, "com.microsoft")
+    data |= dict(zip(("past_key", "past_value"), data.pop("past", ()), strict=False))
     by_head = data["weights"].reshape(10, 3, 2, 8).swapaxes(1, 2).reshape(product.inputs["b"].shape)
     query = (data["input"] @ by_head).reshape(attention.inputs["query"].shape)
     ours = catalog.ops[MHA].kernel.reference(attention, {**data, "query": query})

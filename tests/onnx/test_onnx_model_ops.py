@@ -121,6 +121,6 @@ def test_an_op_of_another_domain_is_not_onnxs_op_of_that_name(imported):
 
 def test_onnx_runtimes_gelus_are_covered(imported, device, catalog):
     nodes = "a = com.microsoft.Gelu(x) b = com.microsoft.FastGelu(a) y = LeakyRelu<alpha = 0.2>(b)"
-    cases, reasons = imported(f"(float[n, 32] x) => (float[] y) {{ {nodes} }}", n=3)
+    cases, reasons = imported(f"(float[n, 32] x) => (float[] y) {{ {nodes} }}", n=(1, 3))
     assert cases.keys() == {"Gelu", "FastGelu", "LeakyRelu"} and not reasons
     assert_they_run(device, catalog, cases)

@@ -178,6 +178,45 @@ def test_an_empty_call_is_left_out_of_the_range(imported):
     assert entries["y"].case.range.dims == {"P": (1, 9)}
 
 
+REMAINDER = """(float[T, 4] x) => (float[] y) <int64[1] start = {0}, int64[1] block = {64}> {
+    sizes = Shape(x) length = Gather(sizes, start) left = Mod(length, block)
+    tail = Slice(x, start, left, start)
+    y = Exp(tail) }"""
+
+
+@pytest.mark.parametrize("most", [500, 512], ids=["with output at the largest", "without"])
+def test_a_size_with_no_expression_spans_all_its_values(imported, most):
+    report, entries = imported(REMAINDER, {"T": (1, most)})
+    assert list(entries["y"].case.range.dims.values()) == [(1, 63)] and not report.estimated
+    assert report.arithmetic.covered == most % 64 * 4
+
+
+def test_a_range_that_is_too_wide_to_trace_is_called_an_estimate(imported, monkeypatch):
+    monkeypatch.setattr("tuner.onnx.importer._MOST_PROBES", 20)
+    report, entries = imported(REMAINDER, {"T": (1, 500)})
+    assert report.estimated == (entries["y"].name,)
+
+
+def test_a_size_may_be_a_multiple(imported):
+    graph = "(float[T, 4] x) => (float[] y) <int64[2] rows = {-1, 32}> { t = Reshape(x, rows) y = Exp(t) }"
+    _, entries = imported(graph, {"T": "8*tiles", "tiles": (1, 9)})
+    assert shapes(entries["y"])[0] == "[tiles, 32]"
+
+
+def test_a_branch_that_the_sizes_decide_is_told(imported):
+    graph = """(float[T] x) => (float[] y) <int64[1] few = {8}> { length = Shape(x) short = Less(length, few)
+        y = If(short) <then_branch = t () => (float[] p) { p = Exp(x) },
+                       else_branch = e () => (float[] q) { q = Sin(x) }> }"""
+    assert [imported(graph, {"T": (low, 20)})[0].undecided for low in (8, 1)] == [(), ("y",)]
+
+
+def test_a_fused_attention_may_have_a_past(imported):
+    graph = """(float[1, T, 32] x, float[2, 1, 2, P, 16] past) => (float[] y) {
+        y, present = com.microsoft.Attention<num_heads = 2>(x, w, b, , past) }"""
+    report, _ = imported(graph, {"T": (1, 4), "P": (0, 9)}, w=zeros(32, 96), b=zeros(96))
+    assert report.arithmetic.covered == report.arithmetic.total == 2 * 4 * 32 * 96 + 4 * 4 * 13 * 32
+
+
 def test_a_rank_that_changes_is_a_reason(imported):
     report, _ = imported("(float[N, 4] x) => (float[] y) { t = Squeeze(x) y = Exp(t) }", {"N": (1, 9)})
     assert "the rank after Squeeze 't' changes within the range" in report.uncovered[0].reason
@@ -208,6 +247,12 @@ def test_a_kernel_that_needs_constant_sizes_does_not_cover_a_range(tmp_path):
         (FOLDED, {"B": (1, 3), "T": "B - 2"}, "T is -1 at B=1"),
         (FOLDED, {"B": 1, "T": "1.."}, "takes N, LOW..HIGH or an expression"),
         (FOLDED, {"B": 1, "b": 1, "T": 1}, "gives B twice"),
+        (FOLDED, {"B": 1, "T": 2, "tiles": 3}, "no size called 'tiles'"),
+        (
+            "(float[1, n] x, float[1, all] mask, float[1, 2, old] a) => (float[1, 2, all] y) { y = Exp(a) }",
+            {"n": 1, "old": (0, 9)},
+            r"For a cache that grows, give --dim 'all=old \+ n'",
+        ),
         ("(float[4] x) => (float[out] y) { y = Exp(x) }", {"out": 4}, "--dim out binds nothing"),
     ],
     ids=lambda value: value[:30] if isinstance(value, str) else "",

@@ -11,6 +11,7 @@ import pytest
 from tests.onnx.test_onnx_ranges import listed, save, zeros
 from tuner import Tuner
 from tuner.errors import UsageError
+from tuner.onnx import cost
 
 
 @pytest.fixture
@@ -87,6 +88,19 @@ def test_the_arithmetic_of_a_missing_op(report, node, operations):
     found = report(graph, w=zeros(2, 3, 2, 2, 2))
     assert next(row.operations for row in found.uncovered if row.example == "y") == operations
     assert (found.arithmetic.share is None) == (operations is None)
+
+
+def test_an_op_with_a_kernel_is_counted_by_that_alone(catalog):
+    counted = {*cost._COUNTS, *cost._BY_ELEMENT, *cost._MOVING, *cost._PICKING}
+    splits = {op for loaded in catalog.ops.values() for op in loaded.kernel.import_hints.splits}
+    # ONNX's Attention is not ONNX Runtime's.
+    assert counted & {op.removeprefix("com.microsoft.") for op in (*catalog.ops, *splits)} == {"Attention"}
+
+
+def test_a_fused_op_that_its_kernel_refuses_has_an_unknown_cost(report):
+    node = "y = com.microsoft.Attention<num_heads = 2, do_rotary = 1>(x, w, b)"
+    found = report(f"(float[1, 4, 32] x) => (float[] y) {{ {node} }}", w=zeros(32, 96), b=zeros(96))
+    assert found.arithmetic.unknown_nodes == 1 and "do_rotary" in found.uncovered[0].reason
 
 
 BY_DATA = """(float[n, 32] x, bool[n] keep) => (float[] y) {

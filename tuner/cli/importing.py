@@ -62,7 +62,12 @@ def _show(report: ImportReport) -> None:
     if unknown := report.arithmetic.unknown_nodes:
         show(f"The arithmetic of {unknown} node{'s' * (unknown > 1)} is unknown. The tables leave it out.")
     if report.undecided:
-        show(f"Both branches of If {report.undecided[0]!r} are counted; --inputs or --dim FLAG=1 picks one.")
+        choice = "--inputs, --dim FLAG=1 or a narrower range picks one"
+        show(f"Both branches of If {report.undecided[0]!r} are counted; {choice}.")
+    if report.estimated:
+        first, *rest = report.estimated
+        cases = first + (f" and {len(rest)} more" if rest else "")
+        show(f"The dims of {cases} come from a sample of the model's sizes, and may be too narrow.")
     if report.dims:
         show(f"The shares are those at the largest sizes of {dims_text(report.dims)}.")
     # One lost shape is one thing to mend, whatever ops follow it.

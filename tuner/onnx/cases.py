@@ -15,7 +15,7 @@ from tuner.kernel.interface import Kernel
 from tuner.model.case import Case, Tensor
 from tuner.model.dtypes import DTYPES
 from tuner.model.select import without_domain
-from tuner.model.size import NotConstant, Trace
+from tuner.model.size import NotConstant, Trace, maybe
 from tuner.onnx.known import FEW_ELEMENTS, ONNX_DOMAINS, Call, Known, schema_of
 from tuner.onnx.names import input_names, output_names
 from tuner.spec.document import json_number
@@ -53,7 +53,7 @@ def case_of(call: Call, kernel: Kernel, opset: int, trace: Trace, examples: Sequ
         elif known:
             raise Unsupported(f"it has {len(call.inputs)} inputs, and the kernel takes {len(names)}")
     results = [_tensor(known, trace) for known in call.outputs]
-    if not any(tensor.count for tensor in results):
+    if not any(maybe(tensor.count > 0) for tensor in results):
         raise Unsupported("its output is empty")
 
     # Older opsets have attributes where newer ones have scalar inputs.

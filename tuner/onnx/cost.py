@@ -14,17 +14,17 @@ from onnx import helper
 
 from tuner.errors import UsageError
 from tuner.kernel.interface import Kernel
-from tuner.model.case import Case, Shape
+from tuner.model.case import Case, Shape, Tensor
 from tuner.model.dtypes import DTYPES
 from tuner.model.tensor_names import TensorNames
-from tuner.onnx.known import Call, Known, onnx_op
+from tuner.onnx.known import Call, Inputs, Known, onnx_op
 from tuner.onnx.report import Cost
 from tuner.spec.metrics import MetricError, MissingValue, evaluate
 from tuner.spec.models import MAX_RANK
 
 UNKNOWN = Cost(None, None)
 CPU_LAYOUT_DOMAIN = "com.microsoft.nchwc"
-_RUNTIME_DOMAINS = ("com.microsoft", CPU_LAYOUT_DOMAIN)
+RUNTIME_DOMAINS = ("com.microsoft", CPU_LAYOUT_DOMAIN)
 _VIEWS = frozenset(
     {"Constant", "Dropout", "Flatten", "Identity", "If", "Reshape", "Shape", "Size", "Squeeze", "Unsqueeze"}
 )
@@ -41,10 +41,10 @@ _BY_ELEMENT = frozenset({
     "Acos", "Acosh", "And", "ArgMax", "ArgMin", "Asin", "Asinh", "Atan", "Atanh", "BatchNormalization",
     "Bernoulli", "BiasAdd", "BiasSplitGelu", "BitCast", "BitShift", "BitwiseAnd", "BitwiseNot", "BitwiseOr",
     "BitwiseXor", "BlackmanWindow", "CastLike", "Ceil", "Celu", "Cosh", "CumProd", "CumSum",
-    "DequantizeLinear", "Elu", "EmbedLayerNormalization", "Equal", "Expm1", "FastGelu", "Floor",
-    "GatherBlockQuantized", "GeGLU", "Gelu", "GlobalAveragePool", "GlobalLpPool", "GlobalMaxPool", "Greater",
+    "DequantizeLinear", "Elu", "EmbedLayerNormalization", "Equal", "Expm1", "Floor",
+    "GatherBlockQuantized", "GeGLU", "GlobalAveragePool", "GlobalLpPool", "GlobalMaxPool", "Greater",
     "GreaterOrEqual", "GridSample", "GroupNorm", "GroupNormalization", "HammingWindow", "HannWindow",
-    "HardSigmoid", "HardSwish", "Hardmax", "InstanceNormalization", "IsInf", "IsNaN", "LeakyRelu", "Less",
+    "HardSigmoid", "HardSwish", "Hardmax", "InstanceNormalization", "IsInf", "IsNaN", "Less",
     "LessOrEqual", "Log1p", "LogSoftmax", "LpNormalization", "Max", "Mean", "MeanVarianceNormalization",
     "Min", "Mish", "Mod", "NonZero", "Not", "Or", "PRelu", "QLinearAdd", "QLinearGlobalAveragePool",
     "QLinearMul", "QuantizeLinear", "QuickGelu", "RandomNormal", "RandomNormalLike", "RandomUniform",
@@ -93,35 +93,30 @@ def _einsum(inputs: Sequence[Shape], output: Shape, attrs: Mapping[str, Any]) ->
 
 
 def _attention(inputs: Sequence[Shape], output: Shape, attrs: Mapping[str, Any]) -> int:
-    """ONNX's, with every query against every key."""
+    """ONNX's, with every query against every key. ONNX Runtime's op of that name has weights for keys."""
+    if len(inputs[1]) < 3:
+        raise ValueError
     keys = inputs[1][-2] + (inputs[4][2] if inputs[4:] and inputs[4] else 0)
     return 2 * keys * (math.prod(inputs[0]) + math.prod(output))
 
 
-def _projected_attention(past: int) -> Count:
+def _quantized_attention(inputs: Sequence[Shape], output: Shape, attrs: Mapping[str, Any]) -> int:
     """ONNX Runtime's, which multiplies its input by the weights first."""
-
-    def count(inputs: Sequence[Shape], output: Shape, attrs: Mapping[str, Any]) -> int:
-        tokens, (width, columns) = math.prod(inputs[0][:2]), inputs[1]
-        keys = inputs[0][1] + (inputs[past][3] if inputs[past:] and inputs[past] else 0)
-        return 2 * tokens * (width * columns + keys * (columns + output[2]) // 2)
-
-    return count
+    tokens, (width, columns) = math.prod(inputs[0][:2]), inputs[1]
+    keys = inputs[0][1] + (inputs[8][3] if inputs[8:] and inputs[8] else 0)
+    return 2 * tokens * (width * columns + keys * (columns + output[2]) // 2)
 
 
 _COUNTS: Mapping[str, Count] = {
     **dict.fromkeys(("LSTM", "GRU", "RNN", "DynamicQuantizeLSTM"), _recurrence),
     **dict.fromkeys(("MaxPool", "AveragePool", "LpPool"), _pool),
-    **dict.fromkeys(
-        ("QLinearMatMul", "QGemm", "DynamicQuantizeMatMul", "MatMulBnb4", "GemmFastGelu"), _product
-    ),
-    **dict.fromkeys(("Conv", "ConvInteger"), _convolution(1)),
+    **dict.fromkeys(("QLinearMatMul", "QGemm", "MatMulBnb4", "GemmFastGelu"), _product),
+    "ConvInteger": _convolution(1),
     "QLinearConv": _convolution(3),
     "STFT": _short_transforms,
     "Einsum": _einsum,
     "Attention": _attention,
-    "com.microsoft.Attention": _projected_attention(past=4),
-    "QAttention": _projected_attention(past=8),
+    "QAttention": _quantized_attention,
 }
 
 
@@ -166,10 +161,10 @@ def _hinted(case: Case, kernel: Kernel) -> int:
 
 
 def cost_of_node(call: Call, kernel: Kernel | None, refused: Case | None) -> Cost:
-    """Of one that is not covered. `refused` is its case, if it makes one."""
+    """Of one that is not covered. `refused` is its case for `kernel`, if it makes one."""
     if not call.outputs or any(known.shape is None for known in call.tensors):
         return UNKNOWN
-    is_public = onnx_op(call.node) or call.node.domain in _RUNTIME_DOMAINS
+    is_public = onnx_op(call.node) or call.node.domain in RUNTIME_DOMAINS
     op = call.node.op_type if is_public else ""
     written = sum(map(_size_bytes, call.outputs))
     read = [_size_bytes(known) for known in call.inputs if known]
@@ -180,17 +175,17 @@ def cost_of_node(call: Call, kernel: Kernel | None, refused: Case | None) -> Cos
 def _operations(call: Call, op: str, kernel: Kernel | None, refused: Case | None) -> int | None:
     if op in _MOVING or (kernel and kernel.bit_exact):
         return 0
-    if count := _COUNTS.get(f"{call.node.domain}.{op}", _COUNTS.get(op)):
-        attrs = {attribute.name: helper.get_attribute_value(attribute) for attribute in call.node.attribute}
+    if count := _COUNTS.get(op):
         shapes = [(known and known.shape) or () for known in call.inputs]
         with suppress(LookupError, ValueError, TypeError, AttributeError):
-            return count(shapes, call.outputs[0].shape or (), attrs)
+            return count(shapes, call.outputs[0].shape or (), _attributes(call))
         return None
     if kernel and (kernel.import_hints.operations or type(kernel).operations is not Kernel.operations):
         # A kernel need not be able to count a call that it refuses.
+        refused = refused or _by_position(call, kernel)
         for stated in (partial(_hinted, kernel=kernel), kernel.operations):
             with suppress(Exception):
-                if refused and (operations := stated(refused)):
+                if operations := stated(refused):
                     return int(operations)
         return None
     if kernel or op in _BY_ELEMENT:
@@ -198,6 +193,19 @@ def _operations(call: Call, op: str, kernel: Kernel | None, refused: Case | None
             math.prod(known.shape or ()) for known in (call.outputs if op in _PICKING else call.tensors)
         )
     return None
+
+
+def _by_position(call: Call, kernel: Kernel) -> Case:
+    def named(names: Sequence[str], tensors: Inputs) -> dict[str, Tensor]:
+        pairs = zip(names, tensors, strict=False)
+        return {name: Tensor(known.shape or (), known.dtype) for name, known in pairs if known}
+
+    outputs = named(kernel.outputs or [kernel.output], call.outputs)
+    return Case(kernel.op, named(kernel.inputs, call.inputs), outputs, _attributes(call))
+
+
+def _attributes(call: Call) -> dict[str, Any]:
+    return {attribute.name: helper.get_attribute_value(attribute) for attribute in call.node.attribute}
 
 
 def _size_bytes(known: Known) -> int:

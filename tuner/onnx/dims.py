@@ -45,6 +45,13 @@ class Symbols:
     """The texts in the model's shapes."""
     doubtful: Collection[str]
     """Those given that no input has. One binds something only if a shape that names it is needed."""
+    drawn: int = _DRAWN_PROBES
+    """How many probes lie anywhere within the ranges."""
+
+    @property
+    def count(self) -> int:
+        """Of all the sizes in the ranges."""
+        return math.prod(high - low + 1 for low, high in self.ranges.values())
 
     @cached_property
     def probes(self) -> list[Sizes]:
@@ -54,8 +61,11 @@ class Symbols:
             *itertools.product(*(pair[::-1] for pair in ends)),
             tuple(low + 1 for low, _ in ends),
             tuple(high - 1 for _, high in ends),
-            *(tuple(draws.randint(*pair) for pair in ends) for _ in range(_DRAWN_PROBES)),
         ]
+        if self.drawn >= self.count:
+            points += itertools.product(*(range(low, high + 1) for low, high in ends))
+        else:
+            points += (tuple(draws.randint(*pair) for pair in ends) for _ in range(self.drawn))
         return [dict(zip(self.ranges, point, strict=True)) for point in dict.fromkeys(points)]
 
     @cached_property
@@ -116,7 +126,11 @@ def bind_dims(graph: onnx.GraphProto, dims: Mapping[str, Given], samples: Arrays
     places, written = _places(inputs), _places([*inputs, *graph.value_info, *graph.output])
     flags = [value.name for value in inputs if _is_flag(value)]
     of_inputs = [*_with_words(places), *flags]
-    given = _by_the_models_names(dims, [*_with_words(written), *flags], [*places, *flags])
+    # A size of the user's own serves an expression, as in H = 32*tiles.
+    used = {word for size in dims.values() if isinstance(size, str) for word in _WORD.findall(size)}
+    names = [*_with_words(written), *flags]
+    own_names = [name for name in dims if name in used and not spelled_as(name, names)]
+    given = _by_the_models_names(dims, [*names, *own_names], [*places, *flags])
     for name in (name for name in flags if given.get(name, 0) not in (0, 1)):
         raise UsageError(f"--dim {name}: this input is a boolean, so it takes 0 or 1")
     doubtful = given.keys() - of_inputs
@@ -141,7 +155,6 @@ def bind_dims(graph: onnx.GraphProto, dims: Mapping[str, Given], samples: Arrays
         name: _defined(name, size, formulas) for name, size in given.items() if isinstance(size, str)
     }
 
-    used = {word for size in given.values() if isinstance(size, str) for word in _WORD.findall(size)}
     symbols = Symbols(formulas, ranges, list(written), doubtful - used)
     missing = {name: place for name, place in places.items() if name not in symbols.sizes[0]}
     # A sum of sizes follows from them.
@@ -150,11 +163,33 @@ def bind_dims(graph: onnx.GraphProto, dims: Mapping[str, Given], samples: Arrays
         options = " ".join(f"--dim {shlex.quote(f'{name}=N')}" for name in missing)
         where = "; ".join(f"{name} is {place}" for name, place in missing.items())
         forms = "N may be a number, a range such as 1..512, or an expression over the other sizes"
-        raise UsageError(f"the model has symbolic sizes: give {options} ({where}). {forms}, such as 'a + b'")
+        example = _growth(graph, missing) or ", such as 'a + b'"
+        raise UsageError(f"the model has symbolic sizes: give {options} ({where}). {forms}{example}")
     for value in inputs:
         if math.prod(symbols.stated(value, 0).shape or ()) > MAX_ELEMENTS:
             raise UsageError(f"the input {value.name} would have more than {MAX_ELEMENTS:,} elements")
     return symbols
+
+
+def _growth(graph: onnx.GraphProto, missing: Collection[str]) -> str:
+    """Advice for a size that an output has where an input that is like it has another, as a cache does."""
+    inputs, outputs = (
+        dict.fromkeys(
+            tuple(dim.dim_param or dim.dim_value for dim in value.type.tensor_type.shape.dim)
+            for value in side
+        )
+        for side in (model_inputs(graph), graph.output)
+    )
+    for before, after in itertools.product(inputs, outputs):
+        changes = [pair for pair in zip(before, after, strict=False) if pair[0] != pair[1]]
+        if len(before) == len(after) > 2 and len(changes) == 1 and changes[0][1] in missing:
+            past, total = changes[0]
+            others = {size for shape in inputs for size in shape if isinstance(size, str)} - {*before, total}
+            if isinstance(past, str) and len(others) == 1:
+                return (
+                    f". For a cache that grows, give --dim {shlex.quote(f'{total}={past} + {others.pop()}')}"
+                )
+    return ""
 
 
 def identifier(text: str, taken: Collection[str]) -> str:

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from tuner.kernel.points import points_of
 from tuner.model import expr
-from tuner.model.expr import Expr
+from tuner.model.expr import Expr, Sizes
 from tuner.model.ranges import sizes_text
 from tuner.model.size import NotConstant, Trace, least, most, node_of
 from tuner.onnx import symbolic
@@ -53,6 +53,18 @@ class Formulas:
                     self._by_column.setdefault(column, simplest)
                     if name.isidentifier():
                         self.names.setdefault(simplest, name)
+
+    @property
+    def probes(self) -> list[Sizes]:
+        """With the sizes that have no expression. The largest come first."""
+        return [
+            {name: int(values[index]) for name, values in self._points.items()}
+            for index in range(len(self.symbols.probes))
+        ]
+
+    def is_sampled(self, formula: Expr) -> bool:
+        """Whether its values are known at the probes alone."""
+        return not expr.names(formula) <= self.symbols.ranges.keys()
 
     def ends(self, formula: Expr) -> tuple[int, int]:
         values = self._values(formula)
@@ -141,7 +153,8 @@ class Formulas:
         return name
 
     def _values(self, formula: Expr) -> NDArray[np.int64]:
-        return np.atleast_1d(expr.evaluate(formula, self._points))
+        values = np.atleast_1d(expr.evaluate(formula, self._points))
+        return values[: len(self.symbols.probes)] if self.is_sampled(formula) else values
 
     def _simplified(self, formula: Expr) -> tuple[Expr, Column]:
         """The first expression that was equal to it throughout, as `T` may be to `min(T, 512)`."""

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from graphlib import CycleError
 from pathlib import Path
@@ -26,7 +27,7 @@ from tuner.onnx.formulas import Formulas
 from tuner.onnx.inference import Inference
 from tuner.onnx.known import GIVE_INPUTS, Call, name_of
 from tuner.onnx.model_file import default_name, opsets_of, read_model
-from tuner.onnx.nodes import Nodes
+from tuner.onnx.nodes import Nodes, Outcome
 from tuner.onnx.ranged import Ranged
 from tuner.onnx.report import Given, ImportReport
 from tuner.onnx.shapes import Tracer
@@ -35,6 +36,8 @@ from tuner.spec.models import MAX_NAME_CHARS
 from tuner.spec.write import add_model, case_json
 
 _MAX_SHAPES_CHARS = 80
+# A size with no expression is traced again at more probes: so many nodes in all, which takes some seconds.
+_TRACED_NODES, _MOST_PROBES = 30_000, 4096
 
 
 def import_model(
@@ -66,17 +69,25 @@ def import_model(
     symbols = bind_dims(proto.graph, dims, samples)
     ops = {op: loaded.kernel for op, loaded in catalog.ops.items()}
     stated = partial(_stated, ops)
-    inference, formulas = Inference(proto, stated), Formulas(symbols, opsets_of(proto), stated)
-    try:
-        calls, data_mark = _traced(proto, model.parent, inference, formulas, samples)
-    except CycleError:
-        raise UsageError(f"{model}: not a valid ONNX model: its graph has a cycle") from None
+    inference = Inference(proto, stated)
+
+    def follow(symbols: Symbols) -> tuple[Nodes, list[tuple[Call, Outcome]], str]:
+        formulas = Formulas(symbols, opsets_of(proto), stated)
+        try:
+            calls, data_mark = _traced(proto, model.parent, inference, formulas, samples)
+        except CycleError:
+            raise UsageError(f"{model}: not a valid ONNX model: its graph has a cycle") from None
+        nodes = Nodes(catalog, examples, formulas, opsets_of(proto)[""])
+        return nodes, [(call, nodes.outcome(call)) for call in calls], data_mark
+
+    nodes, outcomes, data_mark = follow(symbols)
+    if any(found.is_sampled for found in nodes.cases.values()):
+        symbols = replace(symbols, drawn=min(_MOST_PROBES, _TRACED_NODES // len(outcomes)) + symbols.drawn)
+        nodes, outcomes, data_mark = follow(symbols)
     name = name or default_name(model) + _sizes_mark(symbols) + data_mark
 
-    nodes, tally = Nodes(catalog, examples, formulas, opsets_of(proto)[""]), Tally()
-    counts, first_nodes = Counter[str](), dict[str, str]()
-    for call in calls:
-        outcome = nodes.outcome(call)
+    tally, counts, first_nodes = Tally(), Counter[str](), dict[str, str]()
+    for call, outcome in outcomes:
         reason = outcome.reason and outcome.reason.removesuffix("" if samples is None else GIVE_INPUTS)
         tally.add(outcome.op, name_of(call.node), outcome.cost, outcome.cases, reason)
         counts.update(outcome.cases)
@@ -88,6 +99,8 @@ def import_model(
     specs: dict[str, list[dict[str, Any]]] = {}
     for key, count in counts.items():
         case = nodes.cases[key].case
+        if nodes.cases[key].is_sampled and len(symbols.probes) < symbols.count:
+            tally.estimated.append(_name(case, key))
         specs.setdefault(case.op, []).append(
             {
                 "name": _name(case, key),

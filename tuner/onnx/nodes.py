@@ -7,10 +7,11 @@ from tuner.errors import Unsupported
 from tuner.kernel.catalog import Catalog
 from tuner.kernel.space import Space
 from tuner.model.case import Case
+from tuner.model.expr import Sizes
 from tuner.model.ids import content_id
 from tuner.model.plan import Capabilities
 from tuner.onnx.cases import call_id, case_of, op_of, parts_of
-from tuner.onnx.cost import CPU_LAYOUT_DOMAIN, UNKNOWN, cost_of_case, cost_of_node, why_free
+from tuner.onnx.cost import CPU_LAYOUT_DOMAIN, RUNTIME_DOMAINS, UNKNOWN, cost_of_case, cost_of_node, why_free
 from tuner.onnx.data import with_data
 from tuner.onnx.formulas import Formulas
 from tuner.onnx.known import Call, what_it_does
@@ -70,16 +71,26 @@ class Nodes:
                 parts = parts_of(call, self._splits[op], self._ops, trace)
             else:
                 raise Unsupported(_no_kernel(call))
-            largest = [self._whole(concrete(part, trace.sizes)) for part in parts]
+            sizes = self._with_output(parts)
+            largest = [self._whole(concrete(part, sizes)) for part in parts]
+            counted = largest if sizes == trace.sizes else []
             cost = sum(
-                (cost_of_case(self._catalog.checked(one), self._ops[one.op]) for one in largest), Cost()
+                (cost_of_case(self._catalog.checked(one), self._ops[one.op]) for one in counted), Cost()
             )
             cases = dict(keyed := list(map(self._keyed, parts, largest)))
         except Unsupported as error:
             refused = concrete(parts[0], trace.sizes) if kernel and parts else None
+            if not kernel and call.node.domain in RUNTIME_DOMAINS:
+                # ONNX Runtime's form of an op does the same arithmetic.
+                kernel = self._ops.get(call.node.op_type)
             return Outcome(op, cost or cost_of_node(call, kernel, refused), reason=str(error))
         self.cases |= cases
         return Outcome(op, cost, [key for key, _ in keyed])
+
+    def _with_output(self, parts: Sequence[Case]) -> Sizes:
+        """The largest sizes, or others if the call is empty at those, as one on a remainder may be."""
+        probes = self._formulas.probes
+        return next((at for at in probes if not all(concrete(one, at).is_empty for one in parts)), probes[0])
 
     def _whole(self, case: Case) -> Case:
         """With its outputs. Raises Unsupported for one that cannot be tuned."""

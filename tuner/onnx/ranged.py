@@ -25,6 +25,8 @@ class Ranged:
     case: Case
     derived: Mapping[str, Expr]
     """For its dims that the model lacks, their expressions in the model's."""
+    is_sampled: bool = False
+    """The ends of some dim are those that the probes showed."""
 
 
 def concrete(call: Case, sizes: Sizes) -> Case:
@@ -73,9 +75,8 @@ def ranged(call: Case, largest: Case, kernel: Kernel, formulas: Formulas) -> Ran
     }
     case = replace(case, range=replace(span, dims=dims | needed))
     known = formulas.symbols.ranges.keys()
-    return Ranged(
-        case, {name: size for size, name in own.items() if size != name and _can_be_written(size, known)}
-    )
+    derived = {name: size for size, name in own.items() if size != name and _can_be_written(size, known)}
+    return Ranged(case, derived, any(map(formulas.is_sampled, own)))
 
 
 def _can_be_written(size: Expr, dims: Set[str]) -> bool:

@@ -90,7 +90,9 @@ class ImportReport:
     covered: tuple[Covered, ...]
     uncovered: tuple[Uncovered, ...]
     undecided: tuple[str, ...]
-    """The If nodes whose condition depends on data. The nodes of both their branches are counted."""
+    """The If nodes whose condition depends on data, or changes within a range. Both branches count."""
+    estimated: tuple[str, ...]
+    """The cases with a dim whose ends come from a sample of the model's sizes, and may be too narrow."""
 
     @property
     def covered_nodes(self) -> int:

@@ -62,7 +62,7 @@ class Tracer:
             inputs = [[one.at[probe] if one else None for one in tensors] for probe in self._probes]
             both = False
             if onnx_op(node) == "If":
-                both = any(given and given[0] and given[0].value is None for given in inputs)
+                both = any(one and (one.whole.value is None or one.whole.value_varies) for one in tensors[:1])
                 outputs = yield from self._branches(node, inputs, scope, sure=sure)
             else:
                 outputs = self._outputs(node, inputs, sure=sure)

@@ -23,6 +23,7 @@ class Tally:
     def __init__(self) -> None:
         self._groups: dict[tuple[str, str | None], _Group] = {}
         self.undecided: list[str] = []
+        self.estimated: list[str] = []
 
     def add(self, op: str, node: str, cost: Cost, cases: Collection[str], reason: str | None) -> None:
         """A covered node has cases, and any other a reason."""
@@ -73,4 +74,5 @@ class Tally:
             tuple(covered),
             tuple(uncovered),
             tuple(self.undecided),
+            tuple(self.estimated),
         )
