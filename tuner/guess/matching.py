@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from tuner.errors import TunerError
 from tuner.guess.adviser import Guess
 from tuner.guess.spellings import sample_for
 from tuner.kernel.catalog import Catalog
@@ -55,7 +56,12 @@ def _winner_at(query: Query, space: Space, sample: Case, row: Standing) -> Guess
     key = "range", row.case_id, row.environment_id, row.limits, space.loaded.folder
     whole = query.cached(key, lambda: Space(space.loaded, sample, tuned_within))
     config = space.carried(piece["config"])
-    for template in whole.templates(config):
+    try:
+        templates = whole.templates(config)
+    except TunerError:
+        # Another kernel of the op may have tuned the range, and this one takes none.
+        return None
+    for template in templates:
         if template.id == piece["template_id"]:
             plan = template.bind(sizes)
             lacking = space.capabilities.lacks(plan.features, plan.limits)

@@ -47,6 +47,12 @@ def sample_for(catalog: Catalog, case: Case, call: Case) -> Case | None:
         return exact
     if not samples or case.op not in catalog.ops or (wanted := _plan_id(catalog, call)) is None:
         return None
+    loaded = catalog.ops[case.op]
+    ours, theirs = (loaded.kernel.with_defaults(one.attrs) for one in (case, call))
+    # A user's shader may be right only for the value that it was tuned with.
+    changed = (name for name in {*ours, *theirs} if ours.get(name) != theirs.get(name))
+    if not (loaded.watch.files.built_in or all(_heeds(catalog, call, name, wanted) for name in changed)):
+        return None
     return next((one for one in samples if _plan_id(catalog, one) == wanted), None)
 
 
@@ -57,8 +63,7 @@ def attr_spellings(catalog: Catalog, case: Case) -> Spellings:
     if not names or (own := _plan_id(catalog, case)) is None:
         return {}
     found = {name: [case.attrs.get(name)] for name in names}
-    # An attribute that only the reference reads leaves the Plan alone, whatever it means.
-    heeded = [name for name in names if _plan_id(catalog, case, {name: _NONSENSE}) != own]
+    heeded = [name for name in names if _heeds(catalog, case, name, own)]
     for name in heeded:
         for value in _candidates(case, name, kernel.defaults.get(name)):
             wider = found | {name: [*found[name], value]}
@@ -109,6 +114,11 @@ def _plan_id(catalog: Catalog, case: Case, changes: Attrs | None = None) -> str 
             return loaded.kernel.plan(call, loaded.kernel.default(call)).id
     except (TunerError, ValueError):
         return None
+
+
+def _heeds(catalog: Catalog, case: Case, name: str, plan_id: str) -> bool:
+    """An attribute that only the reference reads leaves the Plan alone, whatever it means."""
+    return _plan_id(catalog, case, {name: _NONSENSE}) != plan_id
 
 
 def _candidates(case: Case, name: str, default: object) -> Iterator[object]:

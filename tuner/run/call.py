@@ -11,7 +11,7 @@ import numpy as np
 from tuner.device.device import Device
 from tuner.device.runs import CompileError
 from tuner.errors import TunerError, UsageError
-from tuner.guess.adviser import Adviser
+from tuner.guess.adviser import Adviser, Guess
 from tuner.guess.matching import tuned_as
 from tuner.kernel.catalog import Catalog
 from tuner.kernel.interface import Array, Arrays, Kernel
@@ -24,6 +24,7 @@ from tuner.measure.verify.default_config import stand_in_for
 from tuner.measure.verify.host_check import check_on_host
 from tuner.measure.verify.inputs import require_within
 from tuner.measure.verify.verdicts import verdict_of
+from tuner.model.adapter import Adapter
 from tuner.model.case import Case, Config, Tensor, config_text
 from tuner.model.dtypes import DTYPES
 from tuner.model.results import Source
@@ -128,6 +129,19 @@ def prepare(
     return case, arrays
 
 
+def _is_proven(query: Query, guess: Guess, call: Case, adapter: Adapter) -> bool:
+    """Whether a study verified the Plan here for this very call, and not for one that only shares it."""
+    if (row := guess.standing) is None:
+        return False
+    case = query.cases(call.op)[row.case_id]
+    return (
+        (case.at(guess.sizes).plain if guess.sizes else case).signature == call.signature
+        and row.environment_id == adapter.environment_id
+        and not query.kernels.changed(call.op, row.winner)
+        and all(guess.sizes in piece["checked"] for piece in guess.pieces)
+    )
+
+
 def run(query: Query, device: Device, catalog: Catalog, case: Case, arrays: Mapping[str, Array]) -> Output:
     adapter = device.adapter
     space = Space(catalog.ops[case.op], case, adapter.capabilities("adapter"))
@@ -151,14 +165,7 @@ def run(query: Query, device: Device, catalog: Catalog, case: Case, arrays: Mapp
     else:
         where, why = adapter.kind.short_title, adviser.refusal(space, adapter.kind)
         raise TunerError(f"{case.op} cannot run on {where}: it {why}")
-    row = guess.standing
-    proven = (
-        row
-        and row.environment_id == adapter.environment_id
-        and not query.kernels.changed(case.op, row.winner)
-        and all(guess.sizes in piece["checked"] for piece in guess.pieces)
-    )
-    if not proven and not space.loaded.watch.files.built_in:
+    if not (space.loaded.watch.files.built_in or _is_proven(query, guess, case, adapter)):
         # Nothing else shows that a user's shader suits this call.
         require_host_memory(case)
         right = answer(space.loaded, case, "these inputs", arrays, stand_in_for(space.loaded, case, device))
