@@ -17,6 +17,7 @@ from tuner.errors import TunerError, UsageError
 from tuner.invite import DEFAULT_PORT
 from tuner.model.adapter import DEFAULT_ENGINE, Adapter, Profile, engine_named
 from tuner.model.case import Knobs
+from tuner.model.display import counted
 from tuner.search.options import Options, Problem
 from tuner.search.sampler_choice import SamplerChoice
 from tuner.service.fleet import LOST_AFTER_S
@@ -85,8 +86,8 @@ class Tuner(Answers):
 
         A case comes again at the end if a later one, with other data for the same call, refutes its winner.
         `sampler` is any Optuna sampler, of which each case gets a copy, or a name such as "tpe".
-        `budget_s` is for each case. With `model` it is for all of that imported model's cases, and goes where
-        the time is; a case that ran out of it comes again if the others leave some.
+        `budget_s` is for each case. With `model`, or for all the cases of specs that hold only models, it is
+        for the whole study and goes where the time is. A case that ran out of it may then come again.
         """
         options = Options(overrides or {}, limits, trials, budget_s, fresh, sampler)
         with Device(adapter, timeout_s=timeout_s, engine=engine) as device:
@@ -96,21 +97,28 @@ class Tuner(Answers):
             entries = self.cases(*cases, op=op, preset=preset)
             if model is not None:
                 name = self._listed_model(model)
-                options = replace(options, model=name)
+                options = replace(options, models=[name])
                 if not (entries := [entry for entry in entries if name in entry.models]):
                     raise UsageError(f"none of these cases is in the model {name}")
             elif budget_s and not cases and (names := sorted({n for e in entries for n in e.models})):
-                self._observer.notice(
-                    f"the budget is for each case; with --model {names[0]} it is for the whole model"
-                )
+                if op is None and preset is None and all(one.models or one.faulty for one in entries):
+                    options = replace(options, models=names)
+                else:
+                    self._observer.notice(
+                        f"the budget is for each case; with --model {names[0]} it is for the whole model"
+                    )
+            if options.is_shared:
+                whose = " and ".join(options.models)
+                self._observer.notice(f"the budget is for all {counted(len(entries), 'case')} of {whose}")
             self._store_models(entries)
             while entries:
-                results, began = [], time.monotonic()
+                latest, began = {}, time.monotonic()
                 for outcome in tune_all(
                     lambda: self.query(create=True), device, self.catalog, entries, options, self._observer
                 ):
-                    results += [] if isinstance(outcome, Problem) else [outcome]
+                    latest[_subject(outcome)] = outcome
                     yield outcome
+                results = (one for one in latest.values() if not isinstance(one, Problem))
                 refuted = {_subject(result) for result in results if self.query().is_barred(result)}
                 entries = [entry for entry in entries if (entry.op, entry.name) in refuted]
                 options = options.after(time.monotonic() - began)

@@ -101,7 +101,7 @@ def study(
     trials: Trials = None,
     budget: Annotated[
         float | None,
-        typer.Option(metavar="SECONDS", help="The time for each case, or for the whole --model."),
+        typer.Option(metavar="SECONDS", help="The time for each case, or for all of an imported model."),
     ] = None,
     fresh: Fresh = False,
     sampler: Sampler = DEFAULT,

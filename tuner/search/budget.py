@@ -30,17 +30,24 @@ from tuner.search.steps import Request
 from tuner.search.study import Study
 from tuner.spec.data import generate
 
-# Set aside for each case, since even the lightest needs its checks, but at most this part of the budget.
-LEAST_S, MOST_SET_ASIDE = 1.0, 0.5
+# Set aside for each case, since even the lightest needs its checks. A range is checked at many sizes.
+LEAST_S, LEAST_RANGE_S = 1.0, 3.0
+# All that is set aside is at most this part of the budget.
+MOST_SET_ASIDE = 0.5
+# A study tells of it if it took this many times its budget.
+_OVERRUN = 1.1
 _SAMPLES = 3
 
 
-def least_s(budget_s: float, count: int) -> float:
-    return min(LEAST_S, MOST_SET_ASIDE * budget_s / count)
+def least_s(budget_s: float, count: int, ranges: int = 0) -> float:
+    """For each of `count` cases, of which some are ranges."""
+    wanted_s = LEAST_S * (count - ranges) + LEAST_RANGE_S * ranges
+    return min(wanted_s, MOST_SET_ASIDE * budget_s) / count
 
 
 def share_s(left_s: float, each_s: float, weights: Sequence[float]) -> float:
-    """For the first of the cases that still wait, which get `each_s` anyway. What it leaves goes to them."""
+    """For the first of the waiting cases, which get `each_s` while it lasts. What it leaves goes to them."""
+    each_s = min(each_s, max(0.0, left_s) / len(weights))
     part = weights[0] / sum(weights) if any(weights) else 1 / len(weights)
     return each_s + part * max(0.0, left_s - each_s * len(weights))
 
@@ -78,9 +85,10 @@ class Budget:
     def __init__(
         self, session: Session, catalog: Catalog, entries: Sequence[Entry], options: Options
     ) -> None:
-        assert options.model and options.budget_s
+        assert options.models and options.budget_s
+        self._budget_s, self._notice = options.budget_s, session.observer.notice
         self._deadline, self._entries = time.monotonic() + options.budget_s, entries
-        self._each_s = least_s(options.budget_s, len(entries))
+        self._each_s = least_s(options.budget_s, len(entries), sum(bool(one.case.range) for one in entries))
         case_ids = {entry.case.id for entry in entries}
         rows = session.query.standings([session.run.adapter.kind.id], case_ids, options.limits)
         standing = {row.case_id: row for row in rows}
@@ -95,23 +103,30 @@ class Budget:
             return None if done else row.winner.time_us
 
         self._weights = {
-            entry.label: entry.models[options.model] * (time_us(entry) or 0) for entry in entries
+            entry.label: sum(entry.models.get(name, 0) for name in options.models) * (time_us(entry) or 0)
+            for entry in entries
         }
         self._waiting: list[Entry] = []
         self._cut_short: list[tuple[Entry, float]] = []
-        """Each with the seconds that it took."""
+        """Each with the seconds that it took after its search."""
         self._new_trials = Counter[str]()
 
     def rounds(self) -> Iterator[Sequence[Entry]]:
         """All the cases, the heaviest first. Then those that ran out of time, if the others left some."""
         self._waiting = sorted(self._entries, key=lambda entry: -self._weights[entry.label])
         yield list(self._waiting)
-        left_s, self._waiting = self._deadline - time.monotonic(), []
-        for entry, took_s in self._cut_short:
-            # Its checks and finals come again, and must leave time to search.
-            if (left_s := left_s - max(LEAST_S, (1 - SEARCH_SHARE) * took_s)) > 0:
-                self._waiting.append(entry)
-        yield list(self._waiting)
+        again = list(self._cut_short)
+        # One at a time, as these have winners and none need start once the time is up.
+        while again := self._affordable(again):
+            self._waiting = [entry for entry, _ in again]
+            yield [again.pop(0)[0]]
+        if (late_s := time.monotonic() - self._deadline) > max(LEAST_S, (_OVERRUN - 1) * self._budget_s):
+            self._notice(f"the budget was overrun by {late_s:.0f} s; a winner's checks are never cut short")
+
+    def _affordable(self, cases: Sequence[tuple[Entry, float]]) -> list[tuple[Entry, float]]:
+        """Their checks and finals come again, and must leave time to search."""
+        left_s = self._deadline - time.monotonic()
+        return [(entry, cost_s) for entry, cost_s in cases if (left_s := left_s - max(LEAST_S, cost_s)) > 0]
 
     def tune(self, study: Study, request: Request) -> StudyResult:
         entry, began = study.entry, time.monotonic()
@@ -120,7 +135,7 @@ class Budget:
         weights = [self._weights[one.label] for one in self._waiting]
         budget_s = share_s(self._deadline - began, self._each_s, weights)
         result = study.tune(request, began + budget_s)
-        if not result.complete and (took_s := time.monotonic() - began) >= SEARCH_SHARE * budget_s:
-            self._cut_short.append((entry, took_s))
+        if not result.complete and (after_s := time.monotonic() - began - SEARCH_SHARE * budget_s) >= 0:
+            self._cut_short.append((entry, after_s))
         self._new_trials[entry.label] += result.new_trials
         return replace(result, new_trials=self._new_trials[entry.label])

@@ -1,7 +1,7 @@
 """What a user can ask of a study, and how a study reports as it goes."""
 
 import math
-from collections.abc import Sized
+from collections.abc import Collection, Sized
 from dataclasses import dataclass, field, replace
 from numbers import Integral
 from typing import Self
@@ -19,12 +19,12 @@ class Options:
     trials: int | None = None
     """The most configs that the study of one case holds, stored ones included, once any has passed."""
     budget_s: float | None = None
-    """For each case, or with `model` for all of them."""
+    """For each case, or with `models` for all of them."""
     fresh: bool = False
     sampler: SamplerChoice = None
     """An Optuna sampler or the name of one, in place of ours."""
-    model: str | None = None
-    """The one that the cases belong to."""
+    models: Collection[str] = ()
+    """Those whose cases are studied."""
 
     def __post_init__(self) -> None:
         if self.limits not in ("portable", "adapter"):
@@ -44,11 +44,11 @@ class Options:
     @property
     def is_shared(self) -> bool:
         """Whether the cases share one budget."""
-        return bool(self.model and self.budget_s)
+        return bool(self.models and self.budget_s)
 
     def after(self, spent_s: float) -> Self:
         """For cases that a study must tune again at its end."""
-        if self.model and self.budget_s:
+        if self.models and self.budget_s:
             return replace(self, fresh=False, budget_s=max(math.ulp(0), self.budget_s - spent_s))
         return replace(self, fresh=False)
 
