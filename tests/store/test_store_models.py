@@ -89,6 +89,14 @@ def test_a_models_dims_follow_from_its_cases_unless_the_specs_list_them(tmp_path
         makeup(FACTS, derived={"N": "B*S"})
 
 
+def test_a_case_must_reach_the_models_largest_sizes(tmp_path):
+    short = spec_case("rows", ["N", 24], 1, dims={"N": [1, 64]}, derived={"N": "B*T"})
+    with Tuner(tmp_path / "tuner.db", spec=write_specs(tmp_path / "specs", Exp=[short])) as tuner:
+        tuner.query(create=True)
+        with pytest.raises(UsageError, match="Exp/rows: N ends at 64, but reaches 256 in tiny"):
+            tuner.model_times("tiny")
+
+
 def test_bad_questions_are_refused(tmp_path):
     remember(db := tmp_path / "t.db", write_specs(tmp_path / "specs"), "fixed")
     with pytest.raises(UsageError, match="did you mean 'tiny'"):

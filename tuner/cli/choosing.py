@@ -23,11 +23,15 @@ Sampler = Annotated[
 Timeout = Annotated[float, typer.Option(metavar="SECONDS", help="When a config counts as hung.")]
 
 
-def require_a_choice(cases: Sequence[str] | None, every: bool, op: str | None, preset: str | None) -> None:
+def require_a_choice(
+    cases: Sequence[str] | None, every: bool, op: str | None, preset: str | None, others: str = ""
+) -> None:
     if every and cases:
         raise UsageError("give case names or --all, not both")
     if not (cases or every or op or preset):
-        raise UsageError("name a case, or give --all, --op or --preset; `tuner cases` lists the cases")
+        raise UsageError(
+            f"name a case, or give --all, {others}--op or --preset; `tuner cases` lists the cases"
+        )
 
 
 def knobs_of(overrides: Sequence[str] | None) -> dict[str, list[str]]:

@@ -111,7 +111,7 @@ def study(
 ) -> None:
     """Search cases' configs on the device, check each, and store every trial."""
     if model is None:
-        require_a_choice(cases, every, op, preset)
+        require_a_choice(cases, every, op, preset, "--model, ")
     knobs = knobs_of(overrides)
     results: dict[tuple[str, str], StudyResult] = {}
     skipped = failed = status = 0

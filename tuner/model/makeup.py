@@ -85,13 +85,20 @@ def _makeup(model: str, entries: Sequence[Entry]) -> Makeup:
         members.append(
             Member(entry.op, entry.name, entry.case.id, entry.models[model], sizes, entry.unsupported)
         )
-    for member in members:
-        for unknown in {name for expr in member.sizes.values() for name in names(expr)} - dims.keys():
-            raise UsageError(
-                f"{member.op}/{member.name}: `derived` uses {unknown}, which is no dim of {model}"
-            )
+    for entry, member in zip(entries, members, strict=True):
+        _require_sizes_of(model, dims, entry, member)
     bounds = {name: list(dims[name]) for name in sorted(dims)}
     return Makeup(members, bounds, max(0, facts.cases - len(members)), facts.covered)
+
+
+def _require_sizes_of(model: str, dims: Bounds, entry: Entry, member: Member) -> None:
+    """A time beyond a case's range is not known, and the nearest one would understate the sum."""
+    for unknown in {name for expr in member.sizes.values() for name in names(expr)} - dims.keys():
+        raise UsageError(f"{entry.label}: `derived` uses {unknown}, which is no dim of {model}")
+    ends = entry.case.range.largest if entry.case.range else {}
+    for name, size in member.sizes_at({name: high for name, (_, high) in dims.items()}).items():
+        if size > ends[name]:
+            raise UsageError(f"{entry.label}: {name} ends at {ends[name]}, but reaches {size} in {model}")
 
 
 def model_named(text: str, known: Collection[str], hint: str) -> str:
