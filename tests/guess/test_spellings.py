@@ -66,3 +66,25 @@ def test_a_listed_form_holds_at_sizes_and_splits_that_were_not_tried():
             assert sample_for(CATALOG, sample, Case(case.op, inputs, outputs, attrs)) == sample
             tried += 1
     assert tried > 5
+
+
+def test_padding_that_is_none_at_the_largest_size_cannot_be_left_out():
+    def spellings(auto_pad, length):
+        tensors = {"x": [1, 4, "T"], "w": [4, 4, 2]}, {"y": [1, 4, length]}
+        case = ranged_case("Conv", {"T": (4, 16)}, *tensors, strides=[4], auto_pad=auto_pad)
+        return attr_spellings(CATALOG, case)
+
+    assert "auto_pad" not in spellings("SAME_UPPER", "(T + 3) // 4")
+    assert spellings("VALID", "(T + 2) // 4")["auto_pad"] == ["VALID", None]
+
+
+def test_a_range_that_starts_at_one_element_keeps_its_axes_apart():
+    tensors = {"x": ["B", "T", "T"]}, {"y": ["B", 1, "T"]}
+    found = leading(ranged_case("ReduceSum", {"B": (1, 4), "T": (1, 9)}, *tensors, axes=[1]))
+    assert found.others[0] == {"axes": [[-2], [0]]}
+
+
+def test_outputs_without_the_leading_sizes_keep_their_shapes():
+    case = case_of("DynamicQuantizeLinear", [1, 6, 8])
+    assert leading(case).tensors == ("x", "y")
+    assert sample_for(CATALOG, case, case_of("DynamicQuantizeLinear", [6, 8])) == case

@@ -10,6 +10,7 @@ from tuner.export.manifest import CaseEntry, Choice, Measurement, TensorType
 from tuner.export.pieces import Offer, disjoint, offers_of
 from tuner.export.stock import Stock
 from tuner.guess.adviser import Adviser, Target
+from tuner.guess.covering import covering
 from tuner.guess.lookup import capabilities_for
 from tuner.guess.spellings import attr_spellings, leading_sizes
 from tuner.kernel.catalog import Catalog
@@ -147,11 +148,12 @@ class Gatherer:
         if one.case.range and (found := adviser.cover(space, target, limits)):
             guess, parts = found
             failed = self.query.failed_plans(one.case)
-            # The module takes the next choice at the sizes of a piece that is left out.
-            offers = [Offer(*part) for part in parts if part.template.id not in failed]
-            if not offers:
+            # The module compiles no further choice behind one that it can run, so none may have a gap.
+            configs = [part.config for part in parts]
+            whole = covering(space, parts, configs, lambda part: part.template.id not in failed)
+            if not whole:
                 return None
-            fields = self.stock.pieces(one.case, disjoint(one.case, offers))
+            fields = self.stock.pieces(one.case, disjoint(one.case, [Offer(*part) for part in whole]))
         elif not one.case.range and (plain := adviser.guess(space, target, limits)):
             guess, fields = plain, self.stock.plan(plain.config, plain.plan)
         else:

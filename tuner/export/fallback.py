@@ -66,16 +66,23 @@ def _of_range(
     def whole(offers: Sequence[Offer]) -> bool:
         return bool(points.where(any_of(*(offer.when for offer in offers))).all())
 
+    def current(offer: Offer) -> bool:
+        """With the kernel at hand, a template of an earlier version of it is the last resort."""
+        if space is None or offer.row is None or not changed(offer.row):
+            return True
+        return any(one.id == offer.template.id for one in space.templates(space.carried(offer.config)))
+
     offers: list[Offer] = []
+    outdated: list[Offer] = []
     for row in sorted(rows, key=lambda row: bool(changed(row))):
-        if not whole(offers):
-            offers += filter(sound, offers_of(query, case, row))
+        for offer in () if whole(offers) else filter(sound, offers_of(query, case, row)):
+            (offers if current(offer) else outdated).append(offer)
     reason: dict[str, object] = {"source": "unranked"}
     if space and not whole(offers) and (guessed := Adviser(query).cover(space, Target())):
         guess, parts = guessed
         offers += filter(sound, (Offer(*part) for part in parts))
         reason = {"source": guess.source, "basis": guess.basis}
-    if not whole(offers):
+    if not whole(offers) and not whole(offers := offers + outdated):
         return None
     offers = disjoint(case, offers)
     on = list({offer.row.class_id: offer.row for offer in offers if offer.row}.values())

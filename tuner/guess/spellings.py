@@ -14,9 +14,13 @@ from typing import Any
 from tuner.errors import TunerError
 from tuner.kernel.catalog import Catalog
 from tuner.kernel.loading import blamed
+from tuner.kernel.pieces import cover
+from tuner.kernel.space import Space
 from tuner.model.case import Case, Shape
 from tuner.model.expr import Expr
+from tuner.model.expr import names as names_in
 from tuner.model.ids import canonical_json
+from tuner.model.plan import Capabilities
 
 Attrs = Mapping[str, Any]
 Spellings = dict[str, list[Any]]
@@ -25,6 +29,7 @@ Spellings = dict[str, list[Any]]
 MAX_COMBINATIONS = 64
 MAX_LEADING_SIZES = 3
 _NONSENSE = 7919
+_ANY_DEVICE = Capabilities(frozenset({"shader-f16", "subgroups"}), {})
 
 
 @dataclass(frozen=True)
@@ -63,6 +68,12 @@ def attr_spellings(catalog: Catalog, case: Case) -> Spellings:
     if not names or (own := _plan_id(catalog, case)) is None:
         return {}
     found = {name: [case.attrs.get(name)] for name in names}
+    own_templates = _template_ids(catalog, case, {}) if case.range else None
+
+    def throughout(changes: Attrs) -> bool:
+        """Padding that is none at the largest sizes may be some at others."""
+        return own_templates is not None and _template_ids(catalog, case, changes) == own_templates
+
     heeded = [name for name in names if _heeds(catalog, case, name, own)]
     for name in heeded:
         for value in _candidates(case, name, kernel.defaults.get(name)):
@@ -70,7 +81,8 @@ def attr_spellings(catalog: Catalog, case: Case) -> Spellings:
             if value in found[name] or math.prod(map(len, wider.values())) > MAX_COMBINATIONS:
                 continue
             added = itertools.product(*(found | {name: [value]}).values())
-            if all(_plan_id(catalog, case, dict(zip(names, one, strict=True))) == own for one in added):
+            same = all(_plan_id(catalog, case, dict(zip(names, one, strict=True))) == own for one in added)
+            if same and (case.range is None or throughout({name: value})):
                 found = wider
     return {name: values for name, values in found.items() if len(values) > 1}
 
@@ -80,11 +92,11 @@ def leading_sizes(catalog: Catalog, case: Case, spellings: Spellings) -> Leading
 
     A range is tried at its ends and within. The product is tried in each place, and spread over them.
     """
-    probes = [(one, _plan_id(catalog, one)) for one in _probes(case)]
-    if any(plan_id is None for _, plan_id in probes):
-        return None
     written = {name: [value] for name, value in case.attrs.items()} | spellings
     for tensors, count in _groups(case):
+        probes = [(one, _plan_id(catalog, one)) for one in _probes(case, _shapes(case)[tensors[0]][:count])]
+        if any(plan_id is None for _, plan_id in probes):
+            return None
         others = {}
         for theirs in range(max(count, MAX_LEADING_SIZES) + 1):
             calls = [
@@ -107,9 +119,8 @@ def leading_sizes(catalog: Catalog, case: Case, spellings: Spellings) -> Leading
 def _plan_id(catalog: Catalog, case: Case, changes: Attrs | None = None) -> str | None:
     """Of the default config, for the call on its own. None if the kernel refuses it."""
     loaded = catalog.ops[case.op]
-    attrs = {name: value for name, value in {**case.attrs, **(changes or {})}.items() if value is not None}
     try:
-        call = catalog.checked(replace(case.plain, attrs=attrs))
+        call = catalog.checked(_changed(case.plain, changes or {}))
         with blamed(loaded.folder):
             return loaded.kernel.plan(call, loaded.kernel.default(call)).id
     except (TunerError, ValueError):
@@ -119,6 +130,20 @@ def _plan_id(catalog: Catalog, case: Case, changes: Attrs | None = None) -> str 
 def _heeds(catalog: Catalog, case: Case, name: str, plan_id: str) -> bool:
     """An attribute that only the reference reads leaves the Plan alone, whatever it means."""
     return _plan_id(catalog, case, {name: _NONSENSE}) != plan_id
+
+
+def _template_ids(catalog: Catalog, case: Case, changes: Attrs) -> list[str] | None:
+    """What `_plan_id` is for a plain call, for all the sizes of a range."""
+    try:
+        space = Space(catalog.ops[case.op], catalog.checked(_changed(case, changes)), _ANY_DEVICE)
+        return [part.template.id for part in cover(space)]
+    except (TunerError, ValueError):
+        return None
+
+
+def _changed(case: Case, changes: Attrs) -> Case:
+    attrs = {name: value for name, value in {**case.attrs, **changes}.items() if value is not None}
+    return replace(case, attrs=attrs)
 
 
 def _candidates(case: Case, name: str, default: object) -> Iterator[object]:
@@ -172,13 +197,13 @@ def _groups(case: Case) -> Iterator[tuple[tuple[str, ...], int]]:
     for count in reversed(range(max(map(len, shapes.values())))):
         lead = shapes[case.output_name][:count]
         alike = [name for name in case.tensors if len(lead) == count and shapes[name][:count] == lead]
-        if set(alike) >= case.outputs.keys():
+        if alike:
             inputs = [name for name in alike if name in case.inputs]
             # A square weight may start like the rows, and a bias has no leading sizes at all.
             full = [name for name in inputs if len(shapes[name]) == len(shapes[inputs[0]])]
             moving = [name for name in full if not case.inputs[name].weights]
             for chosen in dict.fromkeys(map(tuple, (full, inputs, moving, inputs[:1]))):
-                names = tuple(dict.fromkeys([*chosen, *case.outputs]))
+                names = tuple(dict.fromkeys([*chosen, *(name for name in alike if name in case.outputs)]))
                 if chosen and any(shapes[name][count:] for name in names):
                     yield names, count
 
@@ -192,13 +217,16 @@ def _led(case: Case, tensors: Sequence[str], count: int, lead: Shape) -> Case:
     return Case(case.op, inputs, outputs, case.attrs)
 
 
-def _probes(case: Case) -> list[Case]:
+def _probes(case: Case, lead: Sequence[Expr]) -> list[Case]:
     if case.range is None:
         return [case]
     dims = case.range.dims.items()
     within = {name: min(high, low + 2 + 2 * place) for place, (name, (low, high)) in enumerate(dims)}
-    # Leading sizes of 1 hide the most, so they come last.
-    return [case.at(sizes) for sizes in (within, case.range.largest, case.range.smallest)]
+    # Only leading sizes of 1 can be left out. Were the others 1 too, one axis would pass for another.
+    short = within | {name: case.range.smallest[name] for size in lead for name in names_in(size)}
+    # Sizes of 1 hide the most, so they come last.
+    samples = (case.at(sizes) for sizes in (within, case.range.largest, short, case.range.smallest))
+    return list({one.id: one for one in samples}.values())
 
 
 def _leads(total: int, count: int) -> list[Shape]:

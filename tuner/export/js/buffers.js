@@ -49,8 +49,8 @@ export function resourcesOf(label, plan, tensors, buffers, alignments) {
     const { buffer = binding, offset = 0 } = binding;
     for (const space of spaces) {
       const alignment = alignments[space.alignment];
-      if (!(buffer.usage & space.usage)) refuse(name, `must be a GPUBuffer with ${space.name} usage`);
-      if (offset < 0 || offset % alignment) refuse(name, `has offset ${offset}, not a multiple of ${alignment}`);
+      if (!(buffer?.usage & space.usage)) refuse(name, `must be a GPUBuffer with ${space.name} usage`);
+      if (!(offset >= 0) || offset % alignment) refuse(name, `has offset ${offset}, not a multiple of ${alignment}`);
     }
     const held = Math.min(binding.size ?? Infinity, buffer.size - offset);
     if (held < size) refuse(name, `holds ${held} bytes and needs ${size}: the tensor, padded to 16 bytes`);

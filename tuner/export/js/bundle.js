@@ -2,7 +2,7 @@
 
 import { matrixProducts } from "../../device/js/identity.js";
 import { offersOf } from "./adapters.js";
-import { mapValues, own, TunerError } from "./basics.js";
+import { given, mapValues, own, product, TunerError } from "./basics.js";
 import { checkedCall, describe, findCases, rangeText } from "./calls.js";
 import { evaluate } from "./expr.js";
 import { Kernel } from "./kernel.js";
@@ -57,17 +57,20 @@ export class Bundle {
   async prepare(device, call, options) {
     const [site, asked, offers] = this.#lookUp(device, call);
     const shared = scratchFor(device, options);
+    const textOf = (shader) => this.#shader(asked.op, shader);
     const refusals = [];
     for (const offer of offers) {
       const scratch = shared ?? new Scratch(device);
       const free = shared ? undefined : () => scratch.destroy();
       try {
         const found = this.#selection(site, offer, refusals);
-        const textOf = (shader) => this.#shader(asked.op, shader);
-        if (isRanged(offer.entry)) await this.#compileRange(site, this.#sameRange(site, asked.op, offer.entry), textOf);
+        // Where a case of this very size wins, `prepared` still needs the range for the other sizes.
+        const range = [offer, ...offers].find(({ entry }) => isRanged(entry));
+        if (range) await this.#compileRange(site, this.#sameRange(site, asked.op, range.entry), textOf);
         await site.compile(found.source, textOf);
         const { kernel, errors } = this.#kernel(site, asked.op, found, scratch, { free });
         const refused = (await Promise.all(errors)).find(Boolean);
+        if (site.lost) throw new TunerError("device", site.lost.message);
         if (!refused) return kernel;
         throw new TunerError("device", `cannot allocate the Plan's buffers: ${refused.message.trim()}`);
       } catch (error) {
@@ -89,7 +92,7 @@ export class Bundle {
       const language = (this.#options.gpu ?? globalThis.navigator?.gpu)?.wgslLanguageFeatures ?? new Set();
       // Under Node.js, only the adapter lists what its matrix units do, and not its device.
       const products = () => [device.adapterInfo, info].map(matrixProducts).find((names) => names.length) ?? this.#adapterProducts;
-      this.#sites.set(device, Object.assign(new Site(device, products, language), { info }));
+      this.#sites.set(device, new Site(device, info, products, language));
     }
     return this.#sites.get(device);
   }
@@ -98,7 +101,7 @@ export class Bundle {
   #lookUp(device, call) {
     const [site, asked] = [this.#site(device), checkedCall(call)];
     let matches = findCases(this.manifest, asked);
-    if (asked.named) matches = atSizes(matches, (entry) => ({ ...largestSizes(entry), ...call.sizes }));
+    if (asked.named) matches = atLargest(matches, call.sizes);
     const offers = offersOf(matches, this.manifest.adapters, site.info, this.engine);
     if (offers.length) return [site, asked, offers];
     const adapters = matches.flatMap(({ entry }) => entry.choices.map((choice) => this.manifest.adapters[choice.adapter]));
@@ -108,7 +111,6 @@ export class Bundle {
 
   /** The offers of all the cases that are written like this one. They may differ in their data or their bounds. */
   #sameRange(site, op, entry) {
-    site.ranges ??= new Map();
     if (!site.ranges.has(entry)) {
       const matches = findCases(this.manifest, checkedCall({ op, ...entry }));
       site.ranges.set(entry, offersOf(matches, this.manifest.adapters, site.info, this.engine));
@@ -207,6 +209,14 @@ function atSizes(matches, sizesFor) {
   const asked = Object.entries(moved[0].sizes).map(([name, size]) => `${name}=${JSON.stringify(size)}`);
   const ranges = new Set(moved.map(({ entry }) => `${entry.name} is for ${rangeText(entry)}`));
   throw new TunerError("shape", `the bundle has no Plan for ${asked.join(", ")}: ${[...ranges].join("; ")}`);
+}
+
+/** At the sizes that are `stated`, and otherwise at the largest, of the widest range where several are written alike. */
+function atLargest(matches, stated) {
+  const volume = ({ sizes }) => product(Object.values(sizes));
+  const ends = atSizes(matches, (entry) => ({ ...largestSizes(entry), ...Object.fromEntries(given(stated)) }));
+  const { sizes } = ends.reduce((a, b) => (volume(b) > volume(a) ? b : a));
+  return atSizes(matches, () => sizes);
 }
 
 /** What `attempt` gives for the first offer that it does not refuse. */

@@ -99,9 +99,12 @@ function remoteness(entry, call) {
 /** Of the matches of the call's inputs and attributes, those that give its outputs. It need not name the only ones. */
 function withOutputs(matches, call) {
   if (matches.length === 1 && !given(call.outputs).length) return matches;
-  const known = [...new Set(matches.map((match) => sideText(match.outputs)))];
-  const wanted = sideText(call.outputs);
-  if (!wanted && known.length === 1) return matches;
+  const textsOf = (some) => [...new Set(some.map((match) => sideText(match.outputs)))];
+  const known = textsOf(matches);
+  // A case with other leading sizes does not make a call ambiguous that is clear as it is written.
+  const written = textsOf(matches.filter((match) => !match.regrouped));
+  const meant = written.length ? written : known;
+  const wanted = sideText(call.outputs) || (meant.length === 1 ? meant[0] : "");
   if (known.includes(wanted)) return matches.filter((match) => sideText(match.outputs) === wanted);
   const problem = wanted ? `has no Plan that gives ${wanted}` : "is ambiguous";
   const options = known.map((text) => `{${text}}`).join(" or ");

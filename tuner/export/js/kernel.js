@@ -44,7 +44,7 @@ export class Kernel {
       const compiled = this.#pipelines[number];
       return { pipeline: compiled.pipeline, groups: bindGroups(device, compiled, bindings.map(resourceOf)), x, y, z };
     });
-    return new Bound(device, this.entry.name, dispatches);
+    return new Bound(this.#site, this.entry.name, dispatches);
   }
 
   encode(target, buffers) {
@@ -52,7 +52,7 @@ export class Kernel {
   }
 
   run(buffers) {
-    return submitted(this.#site.device, this.entry.name, (encoder) => this.encode(encoder, buffers));
+    return submitted(this.#site, this.entry.name, (encoder) => this.encode(encoder, buffers));
   }
 
   destroy() {
@@ -61,12 +61,12 @@ export class Kernel {
 }
 
 class Bound {
-  #device;
+  #site;
   #label;
   #dispatches;
 
-  constructor(device, label, dispatches) {
-    this.#device = device;
+  constructor(site, label, dispatches) {
+    this.#site = site;
     this.#label = label;
     this.#dispatches = dispatches;
   }
@@ -85,17 +85,18 @@ class Bound {
   }
 
   run() {
-    return submitted(this.#device, this.#label, (encoder) => this.encode(encoder));
+    return submitted(this.#site, this.#label, (encoder) => this.encode(encoder));
   }
 }
 
 /** Submits what `record` encodes, and throws what WebGPU would only have logged. */
-async function submitted(device, label, record) {
+async function submitted(site, label, record) {
+  const { device } = site;
   const { error } = scoped(device, () => {
     const encoder = device.createCommandEncoder();
     record(encoder);
     device.queue.submit([encoder.finish()]);
   });
-  const refused = await error;
+  const refused = (await error) ?? site.lost;
   if (refused) throw new TunerError("device", `${label} did not run: ${refused.message.trim()}`);
 }

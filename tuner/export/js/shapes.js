@@ -21,7 +21,8 @@ export function tensorsAt(tensors, sizes) {
 
 /** The size that each name stands for where it stands alone, whether or not the rest fits. */
 export function sizesNamed(entry, inputs) {
-  const sizes = {};
+  // Without a prototype, `__proto__` is a name like any other.
+  const sizes = Object.create(null);
   for (const [name, { shape }] of given(entry.inputs)) {
     shape.forEach((size, axis) => {
       if (typeof size === "string") sizes[size] = own(inputs, name)?.shape[axis];
@@ -37,7 +38,7 @@ function sameList(a, b) {
 function solve(entry, inputs) {
   const sizes = sizesNamed(entry, inputs);
   const fits = ([name, { shape }]) => sameList(shape.map((size) => evaluate(size, sizes)), inputs[name].shape);
-  return withinRange(entry, sizes) && given(entry.inputs).every(fits) ? sizes : null;
+  return withinRange(entry, sizes) && given(entry.inputs).every(fits) ? { ...sizes } : null;
 }
 
 /** Each way to give `total` to `sizes`, with a number staying what it is and none beyond its place in `most`. */

@@ -7,12 +7,19 @@ import { STORAGE, UNIFORM } from "./buffers.js";
 export class Site {
   #compiling = new Map();
   #compiled = new WeakMap();
+  /** WebGPU reports no errors on a lost device. This stands in for them. */
+  lost = null;
+  /** By a range's entry, the offers for all its sizes. */
+  ranges = new Map();
+  /** For the calls of `prepared` that bring none. */
+  scratch = null;
 
   /** `products` gives the names of what its matrix units do, and `language` has WGSL's language features. */
-  constructor(device, products, language) {
+  constructor(device, info, products, language) {
     const { limits } = device;
-    Object.assign(this, { device, products, language, limits });
+    Object.assign(this, { device, info, products, language, limits });
     this.alignments = Object.fromEntries([STORAGE, UNIFORM].map(({ alignment }) => [alignment, limits[alignment]]));
+    device.lost?.then(({ reason, message }) => (this.lost = { message: `the device is lost: ${message || reason}` }));
   }
 
   /** A TunerError for the first feature or limit of a Plan that the device lacks, or null. */
