@@ -13,6 +13,7 @@ from tests.export.support import (
     ranged_case,
     store,
     store_range,
+    told,
 )
 from tests.export.test_export_ranges import EXP, run
 from tuner.api import Tuner
@@ -30,9 +31,9 @@ def exp_over(**dims):
     return ranged_case("Exp", dims, {"x": [*dims, 512]}, {"y": [*dims, 512]})
 
 
-def refute_the_first_piece(tuner, on):
-    sample = Space(CATALOG.ops["Exp"], EXP, on.capabilities("portable")).at({"T": 3})
-    config = {**sample.default, "WORKGROUP_SIZE": 64}
+def refute_the_last_piece(tuner, on):
+    sample = Space(CATALOG.ops["Exp"], EXP, on.capabilities("portable")).at({"T": 30})
+    config = {**sample.default, "WORKGROUP_SIZE": 128}
     bad = sample.template(config).id
     recorder = Recorder(tuner.query().database, Run(on, "study"), sample.case, "check")
     detail = {"message": "wrong", "templates": [bad], "kernel_source": CATALOG.ops["Exp"].fingerprint.whole}
@@ -103,9 +104,11 @@ def test_other_leading_sizes_make_no_call_ambiguous_that_has_a_case(tuner, out, 
 
 
 def test_a_refuted_piece_is_not_shipped_and_leaves_no_gap_in_a_guess(tuner, tmp_path, out):
-    store_range(tuner, H100, "exp", EXP, TWO_PIECES)
+    # A failure in Dawn does not keep the adviser from guessing that template for wgpu.
+    in_dawn = told("dawn", "nvidia")
+    store_range(tuner, in_dawn, "exp", EXP, TWO_PIECES)
     store_range(tuner, RADEON, "other", exp_over(T=(1, 99)), TWO_PIECES)
-    bad = refute_the_first_piece(tuner, H100)
+    bad = refute_the_last_piece(tuner, in_dawn)
     (tmp_path / "Exp.json").write_text(json.dumps({"cases": [{"name": "exp", **case_json(EXP)}]}))
     with Tuner(tmp_path / "tuner.db", spec=tmp_path / "Exp.json") as with_spec:
         with_spec.export(out)
