@@ -19,7 +19,8 @@ class Progress(Observer):
         self._quiet = quiet
         self._said: set[str] = set()
         self._bar: rich.progress.Progress | None = None
-        self._name, self._done, self._target = "", 0, 0
+        self._name, self._done = "", 0
+        self._target: int | None = None
 
     def notice(self, text: str) -> None:
         if text not in self._said:
@@ -27,7 +28,8 @@ class Progress(Observer):
             say(text)
 
     def begin(self, entry: Entry, done: int, target: int) -> None:
-        self._name, self._done, self._target = entry.name, done, target
+        # How many of a range's sizes are searched turns on the pieces that are found.
+        self._name, self._done, self._target = entry.name, done, None if entry.case.range else target
         if sys.stderr.isatty() and not self._quiet:
             from rich import progress
             from rich.console import Console
@@ -41,18 +43,22 @@ class Progress(Observer):
                 console=Console(stderr=True),
                 transient=True,
             )
-            self._bar.add_task(entry.name, total=target, completed=done, best="")
+            self._bar.add_task(entry.name, total=self._target, completed=done, best="")
             self._bar.start()
 
     def stored(self, count: int, best_us: float | None) -> None:
         self._done += count
-        # A search goes past its target while no config passes.
-        self._target = max(self._target, self._done)
-        best = f"best {duration(best_us)}" if best_us else "none good yet"
+        count_text, best = str(self._done), f"best {duration(best_us)}" if best_us else "none good yet"
+        if self._target is None:
+            best += " at the largest sizes"
+        else:
+            # A search goes past its target while no config passes.
+            self._target = max(self._target, self._done)
+            count_text += f"/{self._target}"
         if self._bar:
             self._bar.update(self._bar.task_ids[0], completed=self._done, total=self._target, best=best)
         elif not self._quiet:
-            say(f"{self._name}: {self._done}/{self._target} trials, {best}")
+            say(f"{self._name}: {count_text} trials, {best}")
 
     def end(self) -> None:
         if self._bar:
