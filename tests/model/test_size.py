@@ -1,3 +1,4 @@
+import copy
 import math
 import operator
 
@@ -65,6 +66,11 @@ def test_a_branch_goes_the_same_way_wherever_its_guards_hold(program, sample):
     assert {bool(run(program, sizes)) for sizes in guarded} == {taken}
 
 
+def test_a_copy_of_a_size_still_makes_guards():
+    trace, named = symbols()
+    assert copy.deepcopy(named)["T"] > 7 and trace.conditions() == [["<", 7, "T"]]
+
+
 def test_what_is_the_same_throughout_the_range_is_a_plain_value():
     _, named = symbols()
     b, t = named["B"], named["T"]
@@ -74,7 +80,7 @@ def test_what_is_the_same_throughout_the_range_is_a_plain_value():
     assert repr(-(-b * t * 384 // 1024)) == "(B*T*3 + 7) // 8"
 
 
-@pytest.mark.parametrize("use", [int, range, float, math.sqrt, "%d".__mod__, lambda size: size**0.5])
+@pytest.mark.parametrize("use", [int, range, float, math.sqrt, np.log2, "%d".__mod__, lambda n: n**0.5])
 def test_a_size_never_turns_into_one_number(use):
     with pytest.raises(NotConstant, match="T varies over the range"):
         use(symbols()[1]["T"])

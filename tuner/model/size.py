@@ -86,16 +86,22 @@ class Formula:
     def __format__(self, spec: str) -> str:
         return str(self)
 
+    def __deepcopy__(self, memo: object) -> "Formula":
+        # A copy of its trace would keep the guards to itself.
+        return self
+
     def _refuse(self, *_: object) -> NoReturn:
         raise NotConstant(f"{self!r} varies over the range, and one number is needed here")
 
     __index__ = __int__ = __float__ = __round__ = bit_length = bit_count = _refuse
     __or__ = __ror__ = __xor__ = __rxor__ = __rpow__ = __rlshift__ = __rrshift__ = _refuse
+    # NumPy's functions look for these.
+    sqrt = log = log2 = exp = rint = _refuse
 
     def _refuse_fraction(self, other: Any) -> Any:
         raise NotConstant(f"{self!r} is a fraction that varies over the range; divide with //")
 
-    __lt__ = __le__ = __gt__ = __ge__ = __eq__ = __pow__ = _refuse_fraction
+    __lt__ = __le__ = __gt__ = __ge__ = __eq__ = __pow__ = __abs__ = _refuse_fraction
     __floordiv__ = __rfloordiv__ = __mod__ = __rmod__ = _refuse_fraction
 
     def __bool__(self) -> bool:
@@ -225,6 +231,9 @@ class Size(Formula):
 
     def __divmod__(self, other: Any) -> Any:
         return _divided(self.trace, self, other)
+
+    def __rdivmod__(self, other: Any) -> Any:
+        return _divided(self.trace, other, self)
 
     def __lt__(self, other: Any) -> Any:
         return _less(self.trace, self, math.ceil(self._finite(other)))
