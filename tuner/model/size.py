@@ -101,7 +101,7 @@ class Formula:
     def _refuse_fraction(self, other: Any) -> Any:
         raise NotConstant(f"{self!r} is a fraction that varies over the range; divide with //")
 
-    __lt__ = __le__ = __gt__ = __ge__ = __eq__ = __pow__ = __abs__ = _refuse_fraction
+    __lt__ = __le__ = __gt__ = __ge__ = __eq__ = __pow__ = _refuse_fraction
     __floordiv__ = __rfloordiv__ = __mod__ = __rmod__ = _refuse_fraction
 
     def __bool__(self) -> bool:
