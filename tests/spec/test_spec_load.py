@@ -88,7 +88,7 @@ def test_an_arg_may_repeat_a_constant_input(tmp_path, value, is_supported):
 
 
 @pytest.mark.parametrize(
-    ("module", "heavy"), [("spec.load", "numpy"), ("model.select", "pydantic"), ("onnx.importer", "onnx")]
+    ("module", "heavy"), [("spec.load", "numpy"), ("model.select", "pydantic"), ("cli.importing", "onnx")]
 )
 def test_imports_stay_light(module, heavy):
     code = f"import sys, tuner.{module}; print({heavy!r} in sys.modules)"
