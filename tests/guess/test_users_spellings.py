@@ -7,6 +7,7 @@ from tests.guess.made_up_model import spec_case, store, write_specs
 from tests.guess.test_guesses import RTX_3090
 from tuner import Tuner
 from tuner.errors import TunerError
+from tuner.guess.spellings import leading_sizes
 from tuner.run import call
 
 KERNEL = """
@@ -69,3 +70,16 @@ def test_the_range_of_another_kernel_is_no_answer_and_no_obstacle(tuner, tmp_pat
         store(built_in, "rows", RTX_3090)
     (result,) = tuner.best(op="Exp", shape=(15, 24))
     assert (result.source, result.verified) == ("nearest_shape", False)
+
+
+@pytest.mark.parametrize(
+    ("result", "counts"),
+    [("alpha * x + 2", {1, 2, 3}), ("alpha * x + x.ndim", None), ("x.cumsum(axis=0)", None)],
+)
+def test_an_export_lists_only_the_leading_sizes_that_the_reference_ignores_too(tmp_path, result, counts):
+    folder = write_specs(tmp_path / "twice", Exp=[spec_case("small", [6, 24], 1)])
+    (folder / "kernel.py").write_text(KERNEL.replace("alpha * x + x.ndim", result))
+    (folder / "twice.wgsl").write_text(SHADER)
+    with Tuner(tmp_path / "tuner.db", kernel=folder) as tuner:
+        found = leading_sizes(tuner.catalog, tuner.cases("small")[0].case, {})
+    assert (found and found.others.keys()) == counts

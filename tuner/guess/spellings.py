@@ -9,9 +9,11 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from tuner.errors import TunerError
+from tuner.guess.same_results import same_results
 from tuner.kernel.catalog import Catalog
 from tuner.kernel.loading import blamed
 from tuner.kernel.pieces import cover
@@ -29,6 +31,7 @@ Spellings = dict[str, list[Any]]
 MAX_COMBINATIONS = 64
 MAX_LEADING_SIZES = 3
 _NONSENSE = 7919
+_FEW = 4
 _ANY_DEVICE = Capabilities(frozenset({"shader-f16", "subgroups"}), {})
 
 
@@ -99,21 +102,40 @@ def leading_sizes(catalog: Catalog, case: Case, spellings: Spellings) -> Leading
             return None
         others = {}
         for theirs in range(max(count, MAX_LEADING_SIZES) + 1):
-            calls = [
-                (_led(one, tensors, count, lead), plan_id)
-                for one, plan_id in probes
-                for lead in _leads(math.prod(one.tensors[tensors[0]].shape[:count]), theirs)
-            ]
-
-            def holds(attrs: Attrs, calls: Sequence[tuple[Case, str | None]] = calls) -> bool:
-                return all(_plan_id(catalog, call, attrs) == plan_id for call, plan_id in calls)
-
-            if calls and (found := _moved(written, theirs - count, holds)) is not None:
+            holds = partial(_holds, catalog, probes, tensors, count, theirs)
+            if (found := _moved(written, theirs - count, holds)) is not None:
                 others[theirs] = found
         # Its own number of them proves little, since that may be just the case as it is written.
         if others.keys() - {count}:
             return Leading(tensors, count, others)
     return None
+
+
+def _holds(
+    catalog: Catalog,
+    probes: Sequence[tuple[Case, str | None]],
+    tensors: Sequence[str],
+    count: int,
+    theirs: int,
+    attrs: Attrs,
+) -> bool:
+    """Whether `theirs` leading sizes, with these attributes, give each probe's Plan, whose id it has."""
+
+    def forms(case: Case) -> list[Case]:
+        total = math.prod(case.tensors[tensors[0]].shape[:count])
+        return [_changed(_led(case, tensors, count, lead), attrs) for lead in _leads(total, theirs)]
+
+    calls = [(call, plan_id) for one, plan_id in probes for call in forms(one)]
+    if not calls or any(_plan_id(catalog, call) != plan_id for call, plan_id in calls):
+        return False
+    case = probes[0][0]
+    loaded = catalog.ops[case.op]
+    if loaded.watch.files.built_in or not loaded.kernel.has_reference:
+        return True
+    # A user's shader may ignore a rank that its reference heeds. A few rows are enough to tell.
+    few = tuple(min(size, _FEW if theirs else 1) for size in case.tensors[tensors[0]].shape[:count])
+    small = _led(case, tensors, count, few)
+    return all(same_results(loaded, small, other) for other in forms(small))
 
 
 def _plan_id(catalog: Catalog, case: Case, changes: Attrs | None = None) -> str | None:

@@ -27,7 +27,7 @@ def inferred(
     names = loaded.kernel.outputs or (tuple(examples[0].outputs) if examples else ())
     if names and call.inputs.keys() >= set(names):
         shapes = {name: call.inputs[name].shape for name in names}
-    results = {} if shapes else _by_reference(loaded, call, names, data)
+    results = {} if shapes else by_reference(loaded, call, names, data)
     floats = next((tensor.dtype for tensor in call.inputs.values() if tensor.is_float), None)
 
     def tensor(name: str, shape: Shape) -> Tensor:
@@ -55,7 +55,7 @@ def _shapes(case: Case) -> dict[str, Shape]:
     return {name: tensor.shape for name, tensor in case.inputs.items()}
 
 
-def _by_reference(loaded: LoadedKernel, call: Case, names: Collection[str], data: Arrays | None) -> Arrays:
+def by_reference(loaded: LoadedKernel, call: Case, names: Collection[str], data: Arrays | None) -> Arrays:
     from tuner.kernel.memory import require_host_memory
 
     if not loaded.kernel.has_reference:
