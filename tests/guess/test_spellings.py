@@ -88,3 +88,9 @@ def test_outputs_without_the_leading_sizes_keep_their_shapes():
     case = case_of("DynamicQuantizeLinear", [1, 6, 8])
     assert leading(case).tensors == ("x", "y")
     assert sample_for(CATALOG, case, case_of("DynamicQuantizeLinear", [6, 8])) == case
+
+
+@pytest.mark.parametrize("op", ["Gemm", "MultiHeadAttention"])
+def test_a_range_has_the_spellings_of_its_plain_call(op):
+    case = Tuner(spec=ROOT / "specs" / "ranges" / f"{op}.json").cases()[0].case
+    assert attr_spellings(CATALOG, case) == attr_spellings(CATALOG, case.plain) != {}

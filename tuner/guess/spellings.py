@@ -32,7 +32,7 @@ MAX_COMBINATIONS = 64
 MAX_LEADING_SIZES = 3
 _NONSENSE = 7919
 _FEW = 4
-_ANY_DEVICE = Capabilities(frozenset({"shader-f16", "subgroups"}), {})
+_CAPABILITIES = Capabilities(frozenset({"shader-f16", "subgroups"}))
 
 
 @dataclass(frozen=True)
@@ -157,7 +157,7 @@ def _heeds(catalog: Catalog, case: Case, name: str, plan_id: str) -> bool:
 def _template_ids(catalog: Catalog, case: Case, changes: Attrs) -> list[str] | None:
     """What `_plan_id` is for a plain call, for all the sizes of a range."""
     try:
-        space = Space(catalog.ops[case.op], catalog.checked(_changed(case, changes)), _ANY_DEVICE)
+        space = Space(catalog.ops[case.op], catalog.checked(_changed(case, changes)), _CAPABILITIES)
         return [part.template.id for part in cover(space)]
     except (TunerError, ValueError):
         return None
