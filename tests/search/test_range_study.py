@@ -105,6 +105,16 @@ def test_configs_that_are_each_legal_in_a_part_share_the_range(anew, tmp_path):
     ]
 
 
+def test_a_new_value_that_is_legal_only_at_small_sizes_is_tried(anew, tmp_path):
+    legal = "legal=lambda case, config: config['LANES'] == 16 or case.output.count < 5,"
+    anew(write_kernel(tmp_path / "k", dims={"T": [1, 8]}, more=legal)).study()
+    tuner = anew(write_kernel(tmp_path / "k", lanes=[16, 4], dims={"T": [1, 8]}, more=legal))
+
+    assert tuner.study()[0].new_trials == 4
+    assert tuner.study(overrides={"LANES": [16, 2]})[0].new_trials == 4
+    assert tuner.study()[0].new_trials == 0
+
+
 def test_a_study_that_its_budget_cut_short_is_verified_and_goes_on(anew, tmp_path):
     tuner = anew(write_kernel(tmp_path / "k", ["none", "twin"], dims={"T": [1, 30]}))
     (first,), (second,) = tuner.study(budget_s=1e-3), tuner.study()

@@ -45,15 +45,8 @@ def next_step(stored: Stored, offer: Offer, state: SearchState, request: Request
     incumbent, held = _incumbent(previous, offer), _standing(stored, offer)
     standing = held and _as_of_today(held, offer)
     finished = held is not None and held.settled and not state.remaining and _decided(stored, state)
-    if (
-        held
-        and held.pieces
-        and not held.complete
-        and state.target == state.full_target
-        and not offer.narrowed
-    ):
-        # The state tells only of a range's largest sizes.
-        finished = False
+    if held and standing and held.pieces:
+        finished = finished and _range_is_done(held, standing, offer, state)
     action: Action
     if request == "fresh" and stored.tried and not _resumes(stored, state):
         action = "reset"
@@ -82,6 +75,14 @@ def announcement(step: Step, state: SearchState, winner: Winner) -> EventKind:
         return "unsettled"
     before = step.previous.winner if step.previous else None
     return "kept" if before and before.identity == winner.identity else "chosen"
+
+
+def _range_is_done(held: Winner, today: Winner, offer: Offer, state: SearchState) -> bool:
+    """The state tells only of the largest sizes, and an edit or `--set` may have added configs for others."""
+    as_offered = all(set(values) == set(offer.space.knobs[name]) for name, values in offer.knobs.items())
+    return (
+        as_offered and today.version == held.version and (held.complete or state.target < state.full_target)
+    )
 
 
 def _standing(stored: Stored, offer: Offer) -> Winner | None:
