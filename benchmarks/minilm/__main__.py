@@ -52,7 +52,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sizes", nargs="*", type=size, default=[(1, 16), (1, 128), (8, 128), (32, 256)])
     parser.add_argument("--bundle", type=Path, help="without it, the example's specs are tuned first")
-    parser.add_argument("--engine", default="chrome", help="for that study")
+    parser.add_argument("--engine", default="wgpu", help="for that study")
     parser.add_argument("--model", type=Path, help=f"a folder with model.safetensors and {ONNX}")
     parser.add_argument("--ort", type=Path, default=HERE / "node_modules/onnxruntime-web/dist")
     parser.add_argument("--builds", nargs="+", choices=BUILDS, default=BUILDS)

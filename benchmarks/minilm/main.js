@@ -7,6 +7,8 @@ import { anySize, captured } from "./ort.js";
 // Sums in f32 differ by about 1e-5 between runtimes. A contender that is further off does not count.
 const TOLERANCE = 1e-3;
 const CALLS_A_TURN = 8;
+// A form this far behind the best has ops on the CPU, and at larger sizes would take seconds a call.
+const HOPELESS = 2;
 // It shows a form that ignores the mask.
 const PADDED = [[101, 2057, 102], [101, 102]];
 
@@ -68,7 +70,7 @@ export async function main({ sizes, builds, models, rounds }, report) {
   await ours.run(PADDED);
   await report({ note: `${navigator.userAgent.match(/\w*Chrome\/\d+/)} on ${ours.about}` });
 
-  const peers = [];
+  let peers = [];
   for (const [build, model] of builds.flatMap((build) => models.map((model) => [build, model]))) {
     const name = `${build}, ${model}`;
     await attempt(name, async () => {
@@ -92,6 +94,8 @@ export async function main({ sizes, builds, models, rounds }, report) {
     (await race(right, size, 1)).forEach((ms, index) => (right[index].ms = ms));
     right.sort((a, b) => a.ms - b.ms);
     await report({ note: `${size.join("x")}, one round: ${right.map(({ name, ms }) => `${name} ${ms.toFixed(1)} ms`).join("; ")}` });
+
+    peers = peers.filter(({ name }) => !right.some((one) => one.name === name && one.ms > HOPELESS * right[0].ms));
 
     let replay;
     for (const { name, build, model } of right.filter(({ name }) => !cannotCapture.has(name))) {

@@ -1,6 +1,7 @@
 """How long plain MiniLM takes to import and tune over its ranges, and the size of its bundle."""
 
 import argparse
+import gzip
 import io
 import tarfile
 import tempfile
@@ -10,11 +11,12 @@ from benchmarks.common import table, timed
 from benchmarks.minilm.files import ONNX, model_file
 
 
-def gzipped_bytes(bundle: Path) -> int:
-    """Of the whole folder as one archive, with its loader, types and schema."""
+def gzipped_kb(bundle: Path) -> tuple[float, float]:
+    """Of all its files, each compressed alone as a web server sends them, and of one archive."""
+    alone = sum(len(gzip.compress(path.read_bytes())) for path in bundle.rglob("*") if path.is_file())
     with tarfile.open(fileobj=(packed := io.BytesIO()), mode="w:gz") as archive:
         archive.add(bundle, "bundle")
-    return len(packed.getvalue())
+    return alone / 1000, len(packed.getvalue()) / 1000
 
 
 def tuned_bundle(specs: Path, folder: Path, engine: str) -> Path:
@@ -23,8 +25,10 @@ def tuned_bundle(specs: Path, folder: Path, engine: str) -> Path:
     study = timed("tuner", "study", "--spec", specs, "--all", "--engine", engine, "--json", *db, cold=True)
     export = timed("tuner", "export", "--out", bundle, *db)
     shaders = len(list(bundle.glob("shaders/*")))
-    row = engine, len(study.json), study.seconds, export.seconds, shaders, gzipped_bytes(bundle) / 1000
-    table(("engine", "cases", "study s", "export s", "shaders", "kB gzipped"), [row])
+    row = engine, len(study.json), study.seconds, export.seconds, shaders, *gzipped_kb(bundle)
+    table(
+        ("engine", "cases", "study s", "export s", "shaders", "kB, each file gzipped", "kB as .tar.gz"), [row]
+    )
     return bundle
 
 
