@@ -13,6 +13,11 @@ from benchmarks.minilm.wait import tuned_bundle
 
 HERE = Path(__file__).parent
 BUILDS, MODELS = ("jspi", "asyncify", "jsep"), ("plain", "fused", "fused-but-attention")
+PEERS = {
+    "ort": "One session for all sizes",
+    "polled": "The same, with the example's polling",
+    "captured": "With graph capture, and the example's read-back",
+}
 
 
 def size(text: str) -> tuple[int, int]:
@@ -41,7 +46,7 @@ def summarize(results: list[dict[str, Any]]) -> None:
         ]
 
     times = "example ms", "ORT ms", "lead", "example's first call", "ORT's first call"
-    for peer, title in (("ort", "One session for all sizes"), ("captured", "With graph capture")):
+    for peer, title in PEERS.items():
         if leads := [lead(one, peer) for one in results if peer in one]:
             mean = statistics.geometric_mean(leads)
             print(f"\n{title}: the geometric mean of the leads is {mean:.2f}, the least {min(leads):.2f}\n")

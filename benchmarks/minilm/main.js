@@ -107,8 +107,13 @@ export async function main({ sizes, builds, models, rounds }, report) {
       cannotCapture.add(name);
     }
 
-    const [ms, ortMs, replayMs] = await race([ours, right[0], replay].filter(Boolean), size, rounds);
-    await report({ size, example: { ...first, ms }, ort: { ...right[0], ms: ortMs }, captured: replay && { ...replay, ms: replayMs } });
-    await replay?.release();
+    const finalists = {
+      example: { ...ours, ...first },
+      ort: right[0],
+      polled: { ...right[0], run: right[0].runPolled },
+      ...(replay && { captured: replay }),
+    };
+    const times = await race(Object.values(finalists), size, rounds);
+    await report({ size, ...Object.fromEntries(Object.entries(finalists).map(([who, one], index) => [who, { ...one, ms: times[index] }])) });
   }
 }

@@ -1,6 +1,7 @@
-// onnxruntime-web on WebGPU. Each function gives `run(batch)`, from lists of ids to the last hidden state on the host.
+// onnxruntime-web on WebGPU. A `run(batch)` goes from lists of ids to the last hidden state on the host.
 
 import { WIDTH } from "./example/model.js";
+import { polled, readerOf } from "./example/readback.js";
 
 // The first two have the provider in C++, and the third the older one in JavaScript.
 const BUILDS = { jspi: "ort.jspi.min.mjs", asyncify: "ort.webgpu.min.mjs", jsep: "ort.min.mjs" };
@@ -17,7 +18,7 @@ async function open(build, model, options) {
     graphOptimizationLevel: "all",
     ...options,
   });
-  return { ort, session };
+  return { ort, session, device: await ort.env.webgpu.device };
 }
 
 function inputsOf(batch) {
@@ -35,44 +36,37 @@ function byText(values, batch) {
   return batch.map((text, index) => values.subarray(index * stride, index * stride + text.length * WIDTH));
 }
 
-/** One session for all sizes, as the example has one model. */
+/** One session for all sizes, as the example has one model. `runPolled` adds the example's polling. */
 export async function anySize(build, model) {
-  const { ort, session } = await open(build, model);
+  const { ort, session, device } = await open(build, model);
   const run = async (batch) => {
     const { dims, inputs } = inputsOf(batch);
     const feeds = Object.fromEntries(inputs.map(([name, values]) => [name, new ort.Tensor("int64", values, dims)]));
     return byText((await session.run(feeds)).last_hidden_state.data, batch);
   };
-  return { run };
+  return { run, runPolled: (batch) => polled(device, run(batch)) };
 }
 
-/** Graph capture needs a session for each size, with its inputs and output in buffers that stay. */
+/** Graph capture needs a session for each size, and leaves the read-back to its user. It gets the example's. */
 export async function captured(build, model, dims) {
-  const { ort, session } = await open(build, model, {
+  const { ort, session, device } = await open(build, model, {
     enableGraphCapture: true,
     preferredOutputLocation: "gpu-buffer",
     freeDimensionOverrides: { batch_size: dims[0], sequence_length: dims[1] },
   });
-  const device = await ort.env.webgpu.device;
-  const { STORAGE, COPY_SRC, COPY_DST, MAP_READ } = GPUBufferUsage;
-  const tensor = (dataType, bytes, dims) => {
-    const size = Math.ceil(dims.reduce((a, b) => a * b, bytes) / 16) * 16;
-    return ort.Tensor.fromGpuBuffer(device.createBuffer({ size, usage: STORAGE | COPY_SRC | COPY_DST }), { dataType, dims });
+  const input = () => {
+    const size = Math.ceil((dims[0] * dims[1]) / 2) * 16;
+    const buffer = device.createBuffer({ size, usage: GPUBufferUsage.STORAGE | GPUBufferUsage.COPY_SRC | GPUBufferUsage.COPY_DST });
+    return ort.Tensor.fromGpuBuffer(buffer, { dataType: "int64", dims });
   };
-  const feeds = Object.fromEntries(session.inputNames.map((name) => [name, tensor("int64", 8, dims)]));
-  const output = tensor("float32", 4, [...dims, WIDTH]);
-  const host = new Float32Array(output.size);
-  const staging = device.createBuffer({ size: host.byteLength, usage: MAP_READ | COPY_DST });
+  const feeds = Object.fromEntries(session.inputNames.map((name) => [name, input()]));
+  let read;
   const run = async (batch) => {
     for (const [name, values] of inputsOf(batch).inputs) device.queue.writeBuffer(feeds[name].gpuBuffer, 0, values);
-    await session.run(feeds, { last_hidden_state: output });
-    const encoder = device.createCommandEncoder();
-    encoder.copyBufferToBuffer(output.gpuBuffer, 0, staging, 0, staging.size);
-    device.queue.submit([encoder.finish()]);
-    await staging.mapAsync(GPUMapMode.READ);
-    host.set(new Float32Array(staging.getMappedRange()));
-    staging.unmap();
-    return byText(host, batch);
+    const { gpuBuffer, size } = (await session.run(feeds)).last_hidden_state;
+    // Every replay writes the buffer of the first run.
+    read ??= readerOf(device, gpuBuffer);
+    return byText((await read(device.createCommandEncoder(), size * 4)).subarray(0, size), batch);
   };
-  return { run, release: () => session.release() };
+  return { run };
 }

@@ -1,5 +1,6 @@
 // all-MiniLM-L6-v2, from token ids to the last hidden state. Every kernel comes from a bundle.
 
+import { readerOf } from "./readback.js";
 import { readSafetensors } from "./weights.js";
 
 export const MAX_BATCH = 32;
@@ -103,7 +104,8 @@ class Model {
   #device;
   #weights;
   #buffers;
-  #staging;
+  #read;
+  #busy = false;
   #stepsBySize = new Map();
 
   constructor(device, kernels, weights) {
@@ -123,9 +125,7 @@ class Model {
       wide: like(kernels.gelu, "x"),
       activated: like(kernels.gelu, "y"),
     };
-    const usage = GPUBufferUsage.MAP_READ | GPUBufferUsage.COPY_DST;
-    this.#staging = device.createBuffer({ size: this.#buffers.state.size, usage });
-    this.host = new Float32Array(this.#buffers.state.size / 4);
+    this.#read = readerOf(device, this.#buffers.state);
   }
 
   /** The whole model, as kernels that are bound to their buffers. */
@@ -158,29 +158,22 @@ class Model {
     return this.#stepsBySize.get(key);
   }
 
-  /** Records the model for these lists of ids, each padded to T. Gives the buffer that will hold the result. */
-  encode(encoder, batch, T) {
-    const ids = new Int32Array(batch.length * T);
-    batch.forEach((text, index) => ids.set(text, index * T));
-    this.#device.queue.writeBuffer(this.#buffers.ids, 0, ids);
-    this.#device.queue.writeBuffer(this.#buffers.lengths, 0, Int32Array.from(batch, (text) => text.length));
-    const pass = encoder.beginComputePass();
-    for (const step of this.#steps(batch.length, T)) step.encode(pass);
-    pass.end();
-    return this.#buffers.state;
-  }
-
   /** For each list of ids, its last hidden state: WIDTH values a token. They last until the next call. */
   async run(batch) {
     check(batch);
-    const T = Math.max(...batch.map((text) => text.length));
-    const bytes = batch.length * T * WIDTH * 4;
+    if (this.#busy) throw new Error("The model runs one batch at a time: await the last one first.");
+    const [B, T] = [batch.length, Math.max(...batch.map((text) => text.length))];
+    const ids = new Int32Array(B * T);
+    batch.forEach((text, index) => ids.set(text, index * T));
+    this.#device.queue.writeBuffer(this.#buffers.ids, 0, ids);
+    this.#device.queue.writeBuffer(this.#buffers.lengths, 0, Int32Array.from(batch, (text) => text.length));
+
     const encoder = this.#device.createCommandEncoder();
-    encoder.copyBufferToBuffer(this.encode(encoder, batch, T), 0, this.#staging, 0, bytes);
-    this.#device.queue.submit([encoder.finish()]);
-    await this.#staging.mapAsync(GPUMapMode.READ, 0, bytes);
-    this.host.set(new Float32Array(this.#staging.getMappedRange(0, bytes)));
-    this.#staging.unmap();
-    return batch.map((text, index) => this.host.subarray(index * T * WIDTH, (index * T + text.length) * WIDTH));
+    const pass = encoder.beginComputePass();
+    for (const step of this.#steps(B, T)) step.encode(pass);
+    pass.end();
+    this.#busy = true;
+    const states = await this.#read(encoder, B * T * WIDTH * 4).finally(() => (this.#busy = false));
+    return batch.map((text, index) => states.subarray(index * T * WIDTH, (index * T + text.length) * WIDTH));
   }
 }

@@ -26,6 +26,20 @@ LOAD = """async () => {
     };
     return model;
 }"""
+READ = """async (sizes) => {
+    const device = await (await navigator.gpu.requestAdapter()).requestDevice();
+    const usage = GPUBufferUsage.COPY_SRC | GPUBufferUsage.COPY_DST;
+    const source = device.createBuffer({ size: Math.max(...sizes), usage });
+    const read = (await import("./readback.js")).readerOf(device, source);
+    const same = [];
+    for (const bytes of sizes) {
+        const values = new Float32Array(bytes / 4).map((_, index) => bytes + index);
+        device.queue.writeBuffer(source, 0, values);
+        const host = await read(device.createCommandEncoder(), bytes);
+        same.push(values.every((value, index) => value === host[index]));
+    }
+    return same;
+}"""
 RUN = "async (model, batch) => (await model.run(batch)).map((state) => Array.from(state))"
 
 
@@ -107,6 +121,11 @@ def test_the_last_hidden_state_is_onnx_runtimes(model, states_of, lengths):
 def test_the_model_refuses_what_it_cannot_compute(model, batch, cause):
     with pytest.raises(Exception, match=cause):
         model.evaluate(RUN, batch)
+
+
+def test_a_result_of_several_pieces_is_read_whole(open_page):
+    with open_page() as page:
+        assert page.evaluate(READ, [4, 2**20, 2**21 + 1536]) == [True] * 3
 
 
 def test_the_page_ranks_typed_lines_by_onnx_runtimes_similarity(loaded, site, states_of):
