@@ -65,6 +65,14 @@ def test_both_sides_of_a_turn_within_a_template_are_visited():
     assert {one["T"] for one in visited(tour)} >= {776, 777, 778}
 
 
+def test_each_value_of_a_split_that_falls_with_the_size_is_visited():
+    splits = ["max", 1, ["//", 32, ["//", ["+", "T", 15], 16]]]
+    template = Template(Plan({}, {}, {"sums": ["*", 16, "T", splits]}, (), (), {}))
+    (tour,) = tours(span_of(T=(1, 5000)), [Part(1, {}, template)])
+    assert {evaluate(splits, one) for one in visited(tour)} == {32, 16, 10, 8, 6, 5, 4, 3, 2, 1}
+    assert len(visited(tour)) < 30
+
+
 def test_a_huge_tile_gets_its_first_remainders_and_its_borders():
     (tour,) = tours(span_of(T=(1, 60_000)), [part(("T", 4096))])
     remainders = {one["T"] % 4096 for one in visited(tour) if one["T"] >= 4096}

@@ -32,6 +32,8 @@ HARD_ELEMENTS, END_ELEMENTS, REMAINDER_ELEMENTS = 2_000_000, 16_000_000, 160_000
 MAX_HARD_ENDS = 3
 # So many of a part's first sizes are checked too, since an unsigned `n - 4` wraps only there.
 SMALLEST = 8
+# A quotient with more values within a part is no choice, as a number of splits is, but follows the size.
+MAX_QUOTIENTS = 64
 # Where a range is too large to list, its ends are sought along each size, in so many of these steps.
 _STEPS, _REACH = (1 << 20, 1 << 10, 1), 1 << 10
 
@@ -106,6 +108,7 @@ def tours(span: Range, parts: Sequence[Part]) -> list[Tour]:
             borders += _taken(own, at_border)
             rest += _taken(own, within)
         rest += _taken(own, np.flatnonzero(region)[:SMALLEST])
+        borders += _taken(own, _quotients(table, part, region, own, shared))
         remainders = sorted(table.affordable(sorted(borders) + sorted(rest), REMAINDER_ELEMENTS))
         shared[remainders] = True
         found.append(Tour(table.sizes(hard), table.sizes({*ends} - hard), table.sizes(remainders)))
@@ -182,14 +185,39 @@ def _is_extent(expr: Expr) -> bool:
     return arithmetic and all(map(_is_extent, operands))
 
 
+def _expressions(part: Part) -> list[Expr]:
+    body = part.template.body
+    fields = [expr for step in body.passes for binding in step.bindings for _, _, expr in binding.fields]
+    return [*fields, *(size for step in body.passes for size in step.grid), *body.scratch.values()]
+
+
+def _quotients(table: _Table, part: Part, region: Mask, own: Mask, shared: Mask) -> Iterator[int]:
+    """A size for each value of each division by a size, such as a split that falls as the output grows."""
+    order = _preferred(region, own, shared)
+    for expr in {repr(one): one for expr in _expressions(part) for one in _divisions(expr)}.values():
+        _, firsts = np.unique(table.values(expr)[order], return_index=True)
+        yield from order[firsts] if firsts.size <= MAX_QUOTIENTS else ()
+
+
+def _divisions(expr: Expr) -> Iterator[Expr]:
+    """The outermost whole ones whose divisor varies."""
+    if isinstance(expr, list | tuple):
+        name, *operands = expr
+        if name == "//" and names(operands[1]):
+            yield expr
+        else:
+            yield from (one for operand in operands for one in _divisions(operand))
+
+
+def _preferred(useful: Mask, own: Mask, shared: Mask) -> Numbers:
+    """Sizes that the part has already come first, then those of other parts, and then the cheapest."""
+    return np.concatenate([np.flatnonzero(useful & mask) for mask in (own, shared, True)])
+
+
 def _turns(table: _Table, part: Part, region: Mask) -> Iterator[int]:
     """On both sides of each size at which a `min`, a `max` or a comparison in the template turns."""
-    body, inside = part.template.body, np.flatnonzero(region)
-    fields = [expr for step in body.passes for binding in step.bindings for _, _, expr in binding.fields]
-    grids = [size for step in body.passes for size in step.grid]
-    choices = {
-        repr(pair): pair for expr in (*fields, *grids, *body.scratch.values()) for pair in _choices(expr)
-    }
+    inside = np.flatnonzero(region)
+    choices = {repr(pair): pair for expr in _expressions(part) for pair in _choices(expr)}
     for first, second in choices.values():
         gaps = (table.values(first) - table.values(second))[inside]
         sides = [side for side in (gaps < 0, gaps == 0, gaps > 0) if side.any()]
@@ -219,16 +247,13 @@ def _ragged(table: _Table, holds: Mask, tiles: Sequence[Tile]) -> list[int]:
 def _remainders(
     table: _Table, tile: Tile, region: Mask, holds: Mask, own: Mask, shared: Mask
 ) -> tuple[Numbers, Numbers]:
-    """A size for each remainder that the region has: for those at the tile's borders, and for the others.
-
-    Sizes that the part has already come first, then those of other parts, and then the cheapest.
-    """
+    """A size for each remainder that the region has: for those at the tile's borders, and for the others."""
     expr, divisor = tile
     tiles, left = np.divmod(table.values(expr), divisor)
     after_full = tiles > 0
     with_full = np.isin(left, left[region & after_full])
     useful = holds & np.isin(left, left[region]) & (after_full == with_full)
-    order = np.concatenate([np.flatnonzero(useful & mask) for mask in (own, shared, True)])
+    order = _preferred(useful, own, shared)
     remainders, firsts = np.unique(left[order], return_index=True)
     places = np.arange(remainders.size)
     at_border = (places < 2) | (places >= remainders.size - 2)
