@@ -5,14 +5,18 @@ from sqlalchemy import select
 
 from tests.search.ragged import write_kernel
 from tuner import Observer, Tuner
+from tuner.measure.verify.verdicts import at_sizes
 from tuner.model.case import Tensor
+from tuner.nightly import regression
 from tuner.nightly.night import maintain
 from tuner.search import head_to_head, range_contest
 from tuner.search.options import Options, Problem
+from tuner.search.range_checks import RangeChecks
 from tuner.search.runner import tune_all
 from tuner.service.fleet.order import Order
 from tuner.spec.data import generate
 from tuner.store import schema as db
+from tuner.store.records import Verdict
 
 SEED_2 = {"kind": "normal", "seed": 2, "scale": 1, "offset": 0}
 SMALL = {"T": [1, 24]}
@@ -82,7 +86,7 @@ def test_a_night_revokes_a_piece_that_fails_and_a_fix_is_tried_where_it_failed(e
     assert tuner.best()[0].changed == ["kernel"]
     (found,) = night(tuner).regressions
     assert found.cause.startswith("no longer verifies (wrong: at T=11, ") and found.changed == ["kernel"]
-    assert faults(tuner) == ["none"]
+    assert faults(tuner) == ["none"] and revocations(tuner) == [str(found)]
 
     tuner = edit("// Fixed.")
     assert "affine1: checking again what failed on affine1 at T=11" in study(tuner)
@@ -90,6 +94,27 @@ def test_a_night_revokes_a_piece_that_fails_and_a_fix_is_tried_where_it_failed(e
     # The failure counts again once the fix is undone.
     study(tuner := edit(WRONG_AT_11))
     assert faults(tuner) == ["none"]
+
+
+def revocations(tuner):
+    notes = select(db.events.c.note).where(db.events.c.kind == "revoked")
+    return tuner.query().database.read(lambda connection: connection.scalars(notes).all())
+
+
+def test_a_piece_that_crashes_once_at_night_raises_no_alarm(edit, study, night, monkeypatch):
+    def examine(checks, visit, oracle):
+        twins = [one for one in visit.alive if one.part.config["FAULT"] == "twin"]
+        if twins and visit.sizes == {"T": 12} and left:
+            checks._store(twins[0], visit.sample, at_sizes(left.pop(), visit.sample))
+        sound(checks, visit, oracle)
+
+    study(tuner := edit())
+    sound, left = RangeChecks._examine, [Verdict("crashed")]
+    monkeypatch.setattr(RangeChecks, "_examine", examine)
+    monkeypatch.setattr(regression, "MARGIN", {True: 1e6, False: 1e6})
+    regressions = night(tuner).regressions
+    assert faults(tuner) == ["twin", "none"] and not regressions and not revocations(tuner)
+    assert not left and not tuner.query().alarms("portable")
 
 
 def test_a_slower_small_piece_is_a_regression_and_loses_head_to_head(edit, study, night, monkeypatch):

@@ -121,6 +121,8 @@ def test_a_piece_regresses_by_half_of_its_sizes():
     history = [ranged(10, 10, 10, 10)]
     assert slowdown(history, ranged(10, 12, 10, 15), False) == (10, 15, " in piece 1 of 2, at T=3")
     assert slowdown(history, ranged(10, 10, 10, 15), False) is None
+    assert slowdown(history, ranged(10, 15), False) is None
+    assert slowdown(history, ranged(15, 15), False) and slowdown(history, ranged(15), False)
     assert slowdown(history, ranged(*[10.8] * 4), False) is None
     assert slowdown(history, replace(ranged(*[20] * 4), settled=False), False) is None
 

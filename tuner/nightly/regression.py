@@ -93,7 +93,7 @@ def slower_piece(history: Sequence[Winner], now: Winner, software: bool) -> Slow
     factor, found = (1 + MARGIN[software]) * max(1, load), []
     for own in pieces.values():
         slower = [one for one in own if one.after_us > factor * one.before_us + PIECE_SLACK_US[software]]
-        found += slower if 2 * len(slower) >= len(own) else []
+        found += slower if len(slower) >= max(len(own) / 2, min(2, len(own))) else []
     return max(found, key=lambda one: one.after_us / one.before_us, default=None)
 
 

@@ -107,12 +107,14 @@ class Study:
 
     def remeasure(self, step: Step, *, new_buffers: bool = False) -> Winner | Verdict:
         """Verifies and times the step's incumbent. A verdict says why it failed."""
-        if new_buffers and self.entry.case.range:
-            # A range's crash is stored at once, and only an appeal gives it its second try.
-            self._catch_up()
-        if new_buffers:
-            self._rig.bench(step.incumbent).reload()
-        return self._contest(step).remeasure()
+        assert step.previous and step.previous.winner
+        with self._recorder.rechecking(step.previous.winner):
+            if new_buffers and self.entry.case.range:
+                # A range's crash is stored at once, and only an appeal gives it its second try.
+                self._catch_up()
+            if new_buffers:
+                self._rig.bench(step.incumbent).reload()
+            return self._contest(step).remeasure()
 
     def announce(self, kind: EventKind, winner: Winner) -> None:
         """Of a winner that has just been measured."""

@@ -3,6 +3,7 @@
 import statistics
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, Any
@@ -159,6 +160,15 @@ class Recorder:
         """By mark: see `Winner.marks_in`."""
         call = self._call
         return self._database.read(lambda c: barred_plans(c, self._case.id, call.class_id, call.signature))
+
+    @contextmanager
+    def rechecking(self, winner: Winner) -> Iterator[None]:
+        """A failure meanwhile bars this winner, and leaves it to the caller to tell of that in an event."""
+        self._run.rechecked = self._study, winner.identity
+        try:
+            yield
+        finally:
+            self._run.rechecked = None
 
     def fingerprint(self) -> Fingerprint:
         """The kernel with all that it has read, now or when it last ran. It is stored with the next rows."""
@@ -362,5 +372,6 @@ class Recorder:
             study, barred = study_id(case_id, self._call.class_id), new.barred(case_id)
             events = [e for e in calls.read_events(connection, study) if e.kind in (*WINS, "revoked")]
             for event, winner in {e.winner.identity: (e, e.winner) for e in events if e.winner}.values():
-                if event.kind != "revoked" and (marks := winner.marks_in(barred)):
+                told = event.kind == "revoked" or self._run.rechecked == (study, winner.identity)
+                if not told and (marks := winner.marks_in(barred)):
                     yield self._event(study, "revoked", event.limits, winner, barred[marks[0]].verdict.cause)

@@ -85,6 +85,8 @@ class Run:
     at: datetime = field(default_factory=now)
     id: str | None = None
     """Given when it is first stored."""
+    rechecked: tuple[str, str] | None = None
+    """A study's id and its winner's identity, while a night checks that. Its alarm is the revocation."""
 
 
 @dataclass(frozen=True)
