@@ -2,6 +2,7 @@
 
 from tests.engines import engine_at_hand
 from tests.export.page import AS_LAVAPIPE, check_against_the_reference, copy_page, pages_of
+from tests.search.ragged import SMALL_RANGE, assert_covers_the_small_range, write_kernel
 from tuner.api import Tuner
 
 
@@ -20,3 +21,9 @@ def test_chromium_takes_the_winner_of_its_own_engine(tmp_path):
             )
     assert "in chrome, of the same architecture (measured)" in own and '"WORKGROUP_SIZE":128' in own
     assert "in wgpu" in native and '"WORKGROUP_SIZE":64' in native
+
+
+def test_chromium_tunes_a_range_and_its_bug_at_one_size_does_not_win(tmp_path):
+    folder = write_kernel(tmp_path / "k", **SMALL_RANGE)
+    with engine_at_hand("chrome"), Tuner(tmp_path / "tuner.db", kernel=folder) as tuner:
+        assert_covers_the_small_range(*tuner.studies(engine="chrome"))

@@ -12,11 +12,11 @@ from tuner import Tuner
 
 @pytest.fixture
 def invite(tmp_path):
-    """Starts an invitation for the kernel of tests/search/twice.py."""
+    """Starts an invitation for the kernel of tests/search/twice.py, or for that in `folder`."""
     with ExitStack() as stack:
 
-        def start(*modes, cases=None, db=None, **options):
-            folder = write_twice(tmp_path / "twice", *modes, cases=cases)
+        def start(*modes, cases=None, db=None, folder=None, **options):
+            folder = folder or write_twice(tmp_path / "twice", *modes, cases=cases)
             tuner = stack.enter_context(Tuner(db or tmp_path / "tuner.db", kernel=folder))
             return Host(tuner, stack.enter_context(tuner.invite(**{"port": 0} | options)))
 

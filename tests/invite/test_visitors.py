@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from tests.invite.hosting import finish, last_word, open_page, start, until_stalled
+from tests.search.ragged import SMALL_RANGE, assert_covers_the_small_range, write_kernel
 from tests.search.twice import case
 from tuner.invite import line
 from tuner.invite.agenda import MAX_LOSSES
@@ -33,6 +34,13 @@ def test_two_devices_of_one_name_tune_at_once_while_one_is_closed_and_reopened(i
     assert len({winner.class_id for winner in winners}) == len(host.rows(schema.classes)) == 2
     assert {device for device, _ in host.news} == {"<b>Pixel</b>", "<b>Pixel</b> (2)"}
     assert {trial.status for trial in host.tuner.trials("second")} == {"ok"}
+
+
+def test_a_page_tunes_a_range_and_its_bug_at_one_size_does_not_win(invite, phone, tmp_path):
+    host = invite(folder=write_kernel(tmp_path / "k", **SMALL_RANGE))
+    (row,) = finish(start(phone(), host.link, "Pixel"))
+    assert "affine1" in row and host.left().finished
+    assert_covers_the_small_range(*host.tuner.best(adapter="Pixel"))
 
 
 AS_HARDWARE = """

@@ -81,6 +81,17 @@ def write_kernel(
     return folder
 
 
+# Two sound configs, and one that is wrong only at T=11.
+SMALL_RANGE = {"faults": ["remainder", "none", "twin"], "dims": {"T": [1, 14]}}
+
+
+def assert_covers_the_small_range(result):
+    assert result.verified and result.dims == SMALL_RANGE["dims"]
+    assert all(piece["config"]["FAULT"] != "remainder" for piece in result.pieces)
+    assert {sizes["T"] for piece in result.pieces for sizes in piece["checked"]} == set(range(1, 15))
+    assert {1, 14} <= {one["sizes"]["T"] for one in result.timed}
+
+
 MAXIMUM_KERNEL = """
 from tuner.kernel import OnePass
 

@@ -8,6 +8,7 @@ import pytest
 
 from benchmarks.fleet import CONFIGS, drill, freeze_mid_job, status_of, wait_for
 from benchmarks.kills import contents, kill, small_spec, start
+from tests.search.ragged import SMALL_RANGE, assert_covers_the_small_range, write_kernel
 from tests.service.fleet.hand import Hand
 from tuner import Tuner
 from tuner.device.device import Device
@@ -161,3 +162,21 @@ def test_a_regression_that_a_worker_finds_is_shown(launch, database, target, tmp
     assert "changed: kernel" in tuner.enqueue()[0].regressions[0].regression
     assert tuner.best()[0].config != {"WORKGROUP_SIZE": size}
     tuner.close()
+
+
+def test_a_range_is_one_job_and_a_piece_that_breaks_is_its_regression(database, target, tmp_path):
+    def worked(extra):
+        with Tuner(target, kernel=write_kernel(tmp_path / "k", **SMALL_RANGE, extra=extra)) as tuner:
+            tuner.enqueue()
+            assert tuner.work(drain=True).done == 1
+            return tuner.best()[0], tuner.enqueue()[0].regressions
+
+    with Tuner(target) as announcing:
+        announcing.work(drain=True)
+    before, regressions = worked("")
+    assert_covers_the_small_range(before)
+    assert not regressions
+    won = before.config["FAULT"]
+    after, (job,) = worked(f'{{% if FAULT == "{won}" %}}value += f32(n == 7u);{{% endif %}}')
+    assert after.config != before.config
+    assert "no longer verifies (wrong: at T=7, " in job.regression and "changed: kernel" in job.regression
