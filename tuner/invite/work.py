@@ -17,7 +17,7 @@ from tuner.store.query import Query
 # What a study moves at most, for each byte of its case.
 TRAFFIC_FACTOR = 2.5
 # Likewise for a range's timed sizes and its ends.
-RANGE_FACTOR = 20
+RANGE_FACTOR = 30
 
 
 @dataclass(frozen=True)
