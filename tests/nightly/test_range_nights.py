@@ -62,9 +62,9 @@ def edit(tmp_path, monkeypatch):
 
 @pytest.fixture
 def study(device):
-    def run(tuner, *names):
-        told, query = Told(), tuner.query(create=True)
-        for found in tune_all(lambda: query, device, tuner.catalog, tuner.cases(*names), Options(), told):
+    def run(tuner, *names, **given):
+        told, query, options = Told(), tuner.query(create=True), Options(**given)
+        for found in tune_all(lambda: query, device, tuner.catalog, tuner.cases(*names), options, told):
             assert not isinstance(found, Problem), found
         return told.notices
 
@@ -127,6 +127,11 @@ def test_a_slower_small_piece_is_a_regression_and_loses_head_to_head(edit, study
     duel = tuner.compare("affine1")
     assert duel.verdict == "slower"
     assert [one["sizes"]["T"] for one in duel.timed][:4] == [24, 12, 7, 1]
+
+
+def test_a_first_winner_from_outside_the_largest_sizes_space_is_not_called_standing(edit, study):
+    notices = study(tuner := edit(WRONG_AT_11), overrides={"FAULT": ["twin"]})
+    assert faults(tuner) == ["none"] and not any("standing winner" in text for text in notices)
 
 
 def only_on_seed_2():

@@ -175,8 +175,9 @@ class Study:
             if step.standing and step.standing.pieces and step.standing.marks_in(self._recorder.barred()):
                 # The state tells only of the largest sizes, and a piece has failed at others.
                 step = replace(step, standing=None)
-            self.announce(announcement(step, state, winner), winner)
-            if winner.config not in state.configs:
+            self.announce(kind := announcement(step, state, winner), winner)
+            # A range's new winner may come from another size's configs.
+            if winner.config not in state.configs and not (winner.pieces and kind == "chosen"):
                 self._notice("nothing in this space is clearly faster than the standing winner")
             return winner
         finally:

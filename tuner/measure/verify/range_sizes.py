@@ -194,8 +194,9 @@ def _expressions(part: Part) -> list[Expr]:
 def _quotients(table: _Table, part: Part, region: Mask, own: Mask, shared: Mask) -> Iterator[int]:
     """A size for each value of each division by a size, such as a split that falls as the output grows."""
     order = _preferred(region, own, shared)
-    for expr in {repr(one): one for expr in _expressions(part) for one in _divisions(expr)}.values():
-        _, firsts = np.unique(table.values(expr)[order], return_index=True)
+    divisions = {repr(one): one for expr in _expressions(part) for one in _divisions(expr)}
+    for division in divisions.values():
+        _, firsts = np.unique(table.values(division)[order], return_index=True)
         yield from order[firsts] if firsts.size <= MAX_QUOTIENTS else ()
 
 
