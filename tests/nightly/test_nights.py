@@ -11,7 +11,7 @@ from tuner.measure import stopwatch
 from tuner.nightly.night import maintain
 from tuner.store import schema as db
 from tuner.web.report import write_report
-from tuner.web.views import Filter
+from tuner.web.views.overview import Filter
 
 
 def test_a_regression_is_reported_once(edit, cli, tmp_path):

@@ -12,8 +12,8 @@ from tests.store.made_up import clock_off_by
 from tuner import Observer, TunerError
 from tuner.measure import bench
 from tuner.store.recorder import Recorder
-from tuner.web import views
 from tuner.web.paging import Window
+from tuner.web.views import overview as views
 
 
 @pytest.fixture

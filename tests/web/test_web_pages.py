@@ -7,7 +7,7 @@ from tests.store.made_up import MadeUp, entry, under
 from tuner import Tuner, TunerError
 from tuner.service.fleet import attempts
 from tuner.web import report
-from tuner.web.views import Filter
+from tuner.web.views.overview import Filter
 
 
 @pytest.fixture(scope="module")

@@ -11,7 +11,7 @@ from tuner import Tuner
 from tuner.model.makeup import makeups_in
 from tuner.store.models import store_models
 from tuner.web.report import write_report
-from tuner.web.views import Filter
+from tuner.web.views.overview import Filter
 
 MODEL = f"a/b?c {MARKUP}"
 

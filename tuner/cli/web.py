@@ -79,7 +79,7 @@ def report(
 ) -> None:
     """Write the overview and the studies as one HTML file."""
     from tuner.web.report import write_report
-    from tuner.web.views import Filter
+    from tuner.web.views.overview import Filter
 
     out = written_path(out, db)
     with _open(db, spec, kernel) as tuner:

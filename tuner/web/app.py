@@ -16,6 +16,7 @@ from starlette.middleware.trustedhost import TrustedHostMiddleware
 from tuner.errors import DatabaseError, TunerError, Unsupported, UsageError
 from tuner.version import VERSION
 from tuner.web import api, pages
+from tuner.web.pages.page import page
 from tuner.web.reader import Reader
 
 # With the exports' thread, as many as the pool keeps connections. More would keep opening new ones.
@@ -48,7 +49,7 @@ def _refuse(request: Request, error: Exception) -> Response:
     status, detail = _refusal(error)
     if request.url.path.startswith("/api/"):
         return JSONResponse({"detail": detail}, status, getattr(error, "headers", None))
-    return pages.page(request, "error.html", status, title=HTTPStatus(status).phrase, detail=detail)
+    return page(request, "error.html", status, title=HTTPStatus(status).phrase, detail=detail)
 
 
 def create_app(tuner: Reader, *, hosts: Sequence[str]) -> FastAPI:

@@ -29,7 +29,7 @@ from tuner.model.ranges import dims_text, sizes_text
 from tuner.model.timed import in_order
 from tuner.model.wording import listed_sizes, tensor_text, wheres
 from tuner.version import VERSION
-from tuner.web.plots import card_name
+from tuner.web.plots.history import card_name
 from tuner.wgsl.describing import describe
 
 # Colouring is slow, and an unrolled shader can be very long.

@@ -9,9 +9,11 @@ from tuner.errors import TunerError, UsageError
 from tuner.model.ids import content_id
 from tuner.model.sums import ModelTime
 from tuner.store.query import Query
-from tuner.web import views
 from tuner.web.paging import Window
 from tuner.web.render import TEMPLATES
+from tuner.web.views.model import model
+from tuner.web.views.overview import Filter, overview
+from tuner.web.views.study import study
 
 # A study takes about 70 kB, and a browser must hold the whole file.
 MAX_STUDIES = 2000
@@ -22,23 +24,23 @@ def _anchor(case_id: str, class_id: str) -> str:
     return f"#study-{case_id}-{class_id}"
 
 
-def _model_anchor(model: ModelTime) -> str:
-    return f"#model-{content_id(model.model)}-{model.class_id}"
+def _model_anchor(one: ModelTime) -> str:
+    return f"#model-{content_id(one.model)}-{one.class_id}"
 
 
-def write_report(query: Query, out: Path, wanted: views.Filter) -> int:
+def write_report(query: Query, out: Path, wanted: Filter) -> int:
     """Gives the number of studies. A failure leaves an earlier file at `out` whole."""
     out = out.expanduser().resolve()
     if out.is_dir():
         raise UsageError(f"{out} is a folder; --out takes a file's name, such as report.html")
     if out.exists() and (not out.is_file() or out == Path(query.database.name)):
         raise UsageError(f"{out} is {'the database itself' if out.is_file() else 'not a regular file'}")
-    overview = views.overview(query, wanted, Window(sys.maxsize), Window(sys.maxsize))
+    shown = overview(query, wanted, Window(sys.maxsize), Window(sys.maxsize))
     pairs = [
         (case_id, kind.id)
-        for case_id in dict.fromkeys(listing.case_id for listing in overview.cases.items)
-        for kind in overview.adapters.items
-        if (case_id, kind.id) in overview.studied
+        for case_id in dict.fromkeys(listing.case_id for listing in shown.cases.items)
+        for kind in shown.adapters.items
+        if (case_id, kind.id) in shown.studied
     ]
     if not pairs:
         narrowed = bool(wanted.adapter or wanted.engine or wanted.op)
@@ -49,9 +51,9 @@ def write_report(query: Query, out: Path, wanted: views.Filter) -> int:
             "narrow it with --adapter or --op, or use `tuner serve`"
         )
     text = TEMPLATES.get_template("report.html").generate(
-        overview=overview,
-        studies=(views.study(query, *pair, wanted.limits, TRIALS_SHOWN) for pair in pairs),
-        models=(views.model(query, one.model, one.class_id, wanted.limits, {}) for one in overview.models),
+        overview=shown,
+        studies=(study(query, *pair, wanted.limits, TRIALS_SHOWN) for pair in pairs),
+        models=(model(query, one.model, one.class_id, wanted.limits, {}) for one in shown.models),
         study_link=_anchor,
         model_link=_model_anchor,
         served=False,

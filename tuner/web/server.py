@@ -9,17 +9,18 @@ from collections.abc import Callable, Sequence
 import uvicorn
 
 from tuner.device.browser.listening import listen
-from tuner.web import pages, views
 from tuner.web.app import create_app
+from tuner.web.pages.overview import CASES
 from tuner.web.paging import Window
 from tuner.web.reader import Reader
 from tuner.web.render import TEMPLATES
+from tuner.web.views.overview import Filter, overview
 
 
 def serve(tuner: Reader, host: str, port: int, names: Sequence[str], notify: Callable[[str], None]) -> None:
     """Runs until interrupted. `names` are further Host headers to answer. Port 0 picks a free one."""
     # A bad database, spec or kernel is reported now, and the first request waits for nothing.
-    views.overview(tuner.query(), views.Filter(), Window(pages.CASES), Window(1))
+    overview(tuner.query(), Filter(), Window(CASES), Window(1))
     tuner.cases()
     for name in TEMPLATES.list_templates():
         TEMPLATES.get_template(name)

@@ -1,0 +1,9 @@
+"""The HTML pages. They run no script and load nothing."""
+
+from fastapi import APIRouter
+
+from tuner.web.pages import fleet, history, model, overview, study
+
+router = APIRouter(include_in_schema=False)
+for _module in (overview, model, study, history, fleet):
+    router.include_router(_module.router)

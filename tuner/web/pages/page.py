@@ -1,0 +1,35 @@
+"""Rendering a template as the answer to a request."""
+
+from typing import Annotated, Any
+from urllib.parse import urlencode
+
+from fastapi import Path, Request
+from fastapi.responses import HTMLResponse
+
+from tuner.model.sums import ModelTime
+from tuner.web.render import TEMPLATES
+
+ROWS = 100
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'; img-src data:",
+    "X-Content-Type-Options": "nosniff",
+}
+Id = Annotated[str, Path(pattern="^[0-9a-f]{32}$")]
+
+
+def page(request: Request, template: str, status: int = 200, **values: Any) -> HTMLResponse:
+    def relink(**changes: object) -> str:
+        """This page with other parameters."""
+        return "?" + urlencode({**request.query_params, **changes})
+
+    def study_link(case_id: str, class_id: str, part: str = "study") -> str:
+        own_limits = request.query_params.get("limits") == "adapter"
+        return f"/{part}/{case_id}/{class_id}" + "?limits=adapter" * own_limits
+
+    def model_link(one: ModelTime) -> str:
+        return f"/model/{one.class_id}?" + urlencode({"name": one.model, "limits": one.limits})
+
+    text = TEMPLATES.get_template(template).render(
+        served=True, relink=relink, study_link=study_link, model_link=model_link, **values
+    )
+    return HTMLResponse(text, status, _HEADERS)
