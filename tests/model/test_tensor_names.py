@@ -31,8 +31,12 @@ def essence(tuner):
 def test_other_names_give_the_same_cases(tmp_path, catalog, op):
     kernel, schema, expected = catalog.ops[op].kernel, schema_of(op), essence(Tuner(spec=FILES[op]))
     ours = {"inputs": kernel.inputs, "outputs": kernel.outputs}
+    onnx = {side: [value.name for value in getattr(schema, side)] for side in ours}
+    if op == "GroupQueryAttention":
+        # ONNX has one name for a cache that is updated in place and for one that grows.
+        onnx["outputs"][3:] = onnx["outputs"][1:3]
     spellings = [
-        {side: [value.name for value in getattr(schema, side)] for side in ours},
+        onnx,
         {side: [name.upper() for name in names] for side, names in ours.items()},
         {side: [name.title().replace("_", "") + "T" for name in names] for side, names in ours.items()},
     ]
