@@ -1,5 +1,6 @@
 import json
 import re
+import shutil
 import subprocess
 import sys
 from contextlib import closing, contextmanager
@@ -8,6 +9,7 @@ from types import SimpleNamespace
 
 import httpx
 import pytest
+from playwright.sync_api import sync_playwright
 
 from benchmarks.scale_data import Size, copy_to_postgres, generate
 from tuner import Tuner
@@ -19,6 +21,9 @@ from tuner.store.recorder import Recorder
 from tuner.store.records import Run, Timing, Verdict, Winner
 
 MARKUP = "</title></svg></pre>\"'><img src=x><script>document.title='ran'</script>{{7*7}}"
+PHONE = {"viewport": {"width": 390, "height": 800}, "has_touch": True}
+# Chromium takes this name to loopback, but treats it as another machine: not as a secure context.
+ELSEWHERE = "tuner.test"
 
 
 @contextmanager
@@ -117,7 +122,7 @@ def fleet_url(fleet_file, postgres, tmp_path_factory):
 @pytest.fixture(scope="session")
 def on_sqlite(fleet_file):
     before = fleet_file.read_bytes()
-    with _serving(fleet_file, "--allow-host", "tuner.test") as server:
+    with _serving(fleet_file, "--allow-host", ELSEWHERE) as server:
         yield server
     assert fleet_file.read_bytes() == before
 
@@ -131,3 +136,52 @@ def on_postgresql(fleet_url):
 @pytest.fixture(params=["on_sqlite", "on_postgresql"])
 def server(request):
     return request.getfixturevalue(request.param)
+
+
+@pytest.fixture(scope="package")
+def browser():
+    """Closed before other tests start their own Playwright, of which a thread can run only one."""
+    options = [f"--host-resolver-rules=MAP {ELSEWHERE} 127.0.0.1", "--no-proxy-server"]
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=options)
+
+
+@pytest.fixture
+def new_page(browser):
+    """Takes Playwright's options. A page that reports an error or asks another host fails the test."""
+    pages, problems = [], []
+
+    def admit(route):
+        if route.request.url.startswith(("http://127.0.0.1:", f"http://{ELSEWHERE}:", "file://")):
+            return route.continue_()
+        problems.append(route.request.url)
+        route.abort()
+
+    def opened(**options):
+        pages.append(page := browser.new_page(**options))
+        page.route("**/*", admit)
+        page.on("pageerror", lambda error: problems.append(error))
+        page.on("console", lambda message: message.type == "error" and problems.append(message.text))
+        return page
+
+    yield opened
+    for page in pages:
+        page.close()
+    assert not problems
+
+
+@pytest.fixture
+def page(new_page):
+    return new_page()
+
+
+def assert_only_text(page, markup):
+    assert page.locator("body script, img").count() == 0 and page.title() != "ran"
+    assert markup in page.inner_text("main")
+
+
+def pasted(page):
+    """What the clipboard holds."""
+    field = page.evaluate_handle("document.body.appendChild(document.createElement('textarea'))")
+    field.press("ControlOrMeta+V")
+    return field.evaluate("field => (field.remove(), field.value)")

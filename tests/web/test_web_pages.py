@@ -1,47 +1,16 @@
-import shutil
-
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from tests.store.made_up import MadeUp, entry, under
+from tests.web.conftest import ELSEWHERE, assert_only_text, pasted
 from tuner import Tuner, TunerError
 from tuner.service.fleet import attempts
 from tuner.web import report
 from tuner.web.views.overview import Filter
 
 
-@pytest.fixture(scope="module")
-def browser():
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=shutil.which("chromium"))
-
-
-@pytest.fixture
-def page(browser):
-    """It fails the test if a page reports an error or asks another host for anything."""
-    page, problems = browser.new_page(), []
-
-    def admit(route):
-        if route.request.url.startswith(("http://127.0.0.1:", "file://")):
-            return route.continue_()
-        problems.append(route.request.url)
-        route.abort()
-
-    page.route("**/*", admit)
-    page.on("pageerror", lambda error: problems.append(error))
-    page.on("console", lambda message: message.type == "error" and problems.append(message.text))
-    yield page
-    page.close()
-    assert not problems
-
-
 def row(page, text):
     return page.locator("tbody tr", has_text=text)
-
-
-def assert_only_text(page, markup):
-    assert page.locator("script, img").count() == 0 and page.title() != "ran"
-    assert markup in page.inner_text("main")
 
 
 def test_visitors_are_told_apart_and_their_names_stay_text(page, serving, recorder, tmp_path):
@@ -194,3 +163,14 @@ def test_a_refused_report_harms_no_file(fleet_file, tmp_path, monkeypatch):
         monkeypatch.setattr(tuner.query(), "study_trials", lambda *ids: tuner.trials("gone"))
         refused("nothing is stored", out, adapter="odd")
     assert [path.read_text() for path in tmp_path.iterdir()] == ["earlier"]
+
+
+@pytest.mark.parametrize("host", ["127.0.0.1", ELSEWHERE])
+def test_a_button_copies_with_and_without_the_clipboard_api(page, on_sqlite, host):
+    page.goto(on_sqlite.url.replace("127.0.0.1", host))
+    assert page.evaluate("'clipboard' in navigator") == (host != ELSEWHERE)
+    snippet = f'<pre id="text" hidden>a &lt; b\n  {host}\n</pre><button data-copy="text">Copy</button>'
+    page.locator("main").evaluate("(main, html) => main.innerHTML = html", snippet)
+    page.get_by_role("button").press("Enter")
+    expect(page.get_by_role("button", name="Copied")).to_be_focused()
+    assert pasted(page) == f"a < b\n  {host}\n"

@@ -70,7 +70,7 @@ def test_the_pages_show_pieces_and_sums(site):
     overview = site.get("/").text
     links = dict.fromkeys(re.findall(r'href="(/(?:model|study)/[^"]*)"', overview))
     pages = [site.get(link.replace("&amp;", "&")).raise_for_status().text for link in links]
-    assert len(pages) == 6 and "<script" not in "".join([overview, *pages])
+    assert len(pages) == 6 and MARKUP not in "".join([overview, *pages])
     assert "sum of kernel times" in overview and "at the largest of B=1..4, T=1..64" in overview
     assert "the sum lacks 5 nodes in 2 cases" in pages[0] and "86.09 µs" in pages[1]
     for text in ("float32[B, T, T]", "B up to 2", "over B × T", "The WGSL of piece 2", "at B=1, T=1"):
@@ -81,5 +81,5 @@ def test_the_report_has_them_too(site, tmp_path):
     with Tuner(site.db) as tuner:
         write_report(tuner.query(), tmp_path / "report.html", Filter())
     text = (tmp_path / "report.html").read_text()
-    assert text.count('class="model"') == 2 and text.count('class="pieces"') == 3 and "<script" not in text
+    assert text.count('class="model"') == 2 and text.count('class="pieces"') == 3 and MARKUP not in text
     assert set(re.findall(r'href="#([^"]*)"', text)) <= set(re.findall(r' id="([^"]*)"', text))

@@ -1,7 +1,10 @@
 """The templates, which escape every value that is not `Markup`."""
 
+from base64 import b64encode
 from datetime import datetime
 from functools import lru_cache
+from hashlib import sha256
+from importlib.resources import files
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
@@ -34,6 +37,12 @@ from tuner.wgsl.describing import describe
 
 # Colouring is slow, and an unrolled shader can be very long.
 MAX_COLOURED_CHARACTERS = 20_000
+_SCRIPT = (files("tuner.web") / "templates" / "page.js").read_text(encoding="utf-8")
+# A page loads nothing, and runs no script but ours.
+POLICY = (
+    "default-src 'none'; style-src 'unsafe-inline'; img-src data:; "
+    f"script-src 'sha256-{b64encode(sha256(_SCRIPT.encode()).digest()).decode()}'"
+)
 
 
 def _moment(at: datetime | None) -> str:
@@ -58,6 +67,8 @@ TEMPLATES = Environment(
 TEMPLATES.globals |= {
     "driven_by": driven_by,
     "factor": factor,
+    "policy": POLICY,
+    "script": Markup(_SCRIPT),
     "version": VERSION,
     "UNVERIFIED": UNVERIFIED,
     "tensor_text": tensor_text,

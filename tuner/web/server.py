@@ -22,7 +22,7 @@ def serve(tuner: Reader, host: str, port: int, names: Sequence[str], notify: Cal
     # A bad database, spec or kernel is reported now, and the first request waits for nothing.
     overview(tuner.query(), Filter(), Window(CASES), Window(1))
     tuner.cases()
-    for name in TEMPLATES.list_templates():
+    for name in TEMPLATES.list_templates(["html", "css"]):
         TEMPLATES.get_template(name)
     TEMPLATES.filters["coloured"]("")
 

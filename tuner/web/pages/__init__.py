@@ -1,4 +1,4 @@
-"""The HTML pages. They run no script and load nothing."""
+"""The HTML pages. They load nothing, and work without their one script."""
 
 from fastapi import APIRouter
 

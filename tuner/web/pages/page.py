@@ -7,13 +7,10 @@ from fastapi import Path, Request
 from fastapi.responses import HTMLResponse
 
 from tuner.model.sums import ModelTime
-from tuner.web.render import TEMPLATES
+from tuner.web.render import POLICY, TEMPLATES
 
 ROWS = 100
-_HEADERS = {
-    "Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'; img-src data:",
-    "X-Content-Type-Options": "nosniff",
-}
+_HEADERS = {"Content-Security-Policy": POLICY, "X-Content-Type-Options": "nosniff"}
 Id = Annotated[str, Path(pattern="^[0-9a-f]{32}$")]
 
 
