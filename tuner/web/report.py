@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections import Counter
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from tuner.model.sums import ModelTime
 from tuner.store.query import Query
 from tuner.web.paging import Window
 from tuner.web.render import TEMPLATES
+from tuner.web.views.compare import compare
 from tuner.web.views.model import model
 from tuner.web.views.overview import Filter, overview
 from tuner.web.views.study import study
@@ -50,11 +52,14 @@ def write_report(query: Query, out: Path, wanted: Filter) -> int:
             f"a report holds at most {MAX_STUDIES:,} studies, not {len(pairs):,}; "
             "narrow it with --adapter or --op, or use `tuner serve`"
         )
+    compared = [case_id for case_id, count in Counter(pair[0] for pair in pairs).items() if count > 1]
     text = TEMPLATES.get_template("report.html").generate(
         overview=shown,
         studies=(study(query, *pair, wanted.limits, TRIALS_SHOWN) for pair in pairs),
         models=(model(query, one.model, one.class_id, wanted.limits, {}) for one in shown.models),
+        comparisons=(compare(query, case_id, wanted.limits, shown.adapters.items) for case_id in compared),
         study_link=_anchor,
+        compare_link=lambda case_id, **_: f"#compare-{case_id}" * (case_id in compared),
         model_link=_model_anchor,
         served=False,
         made_at=datetime.now(UTC),

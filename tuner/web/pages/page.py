@@ -19,14 +19,26 @@ def page(request: Request, template: str, status: int = 200, **values: Any) -> H
         """This page with other parameters."""
         return "?" + urlencode({**request.query_params, **changes})
 
+    own_limits = {"limits": "adapter"} if request.query_params.get("limits") == "adapter" else {}
+
+    def link(path: str, **parameters: str) -> str:
+        return f"{path}?{urlencode(own_limits | parameters)}".removesuffix("?")
+
     def study_link(case_id: str, class_id: str, part: str = "study") -> str:
-        own_limits = request.query_params.get("limits") == "adapter"
-        return f"/{part}/{case_id}/{class_id}" + "?limits=adapter" * own_limits
+        return link(f"/{part}/{case_id}/{class_id}")
+
+    def compare_link(case_id: str, **parameters: str) -> str:
+        return link(f"/compare/{case_id}", **parameters)
 
     def model_link(one: ModelTime) -> str:
         return f"/model/{one.class_id}?" + urlencode({"name": one.model, "limits": one.limits})
 
     text = TEMPLATES.get_template(template).render(
-        served=True, relink=relink, study_link=study_link, model_link=model_link, **values
+        served=True,
+        relink=relink,
+        study_link=study_link,
+        compare_link=compare_link,
+        model_link=model_link,
+        **values,
     )
     return HTMLResponse(text, status, _HEADERS)

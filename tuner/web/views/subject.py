@@ -22,10 +22,12 @@ class Subject:
     """Every class with a study of the case."""
 
     @classmethod
-    def find(cls, query: Query, case_id: str, class_id: str) -> Self:
+    def find(cls, query: Query, case_id: str, class_id: str | None) -> Self:
+        """Without `class_id`, on the first class that has a study of it."""
         studied, snapshot = query.studied({case_id}), query.snapshot()
-        if (case_id, class_id) not in studied or case_id not in snapshot.names_of:
+        others = [kind for kind in snapshot.classes.values() if (case_id, kind.id) in studied]
+        adapter = next((kind for kind in others if class_id in (None, kind.id)), None)
+        if adapter is None or case_id not in snapshot.names_of:
             raise TunerError("there is no such study")
         names = snapshot.names_of[case_id]
-        others = [kind for kind in snapshot.classes.values() if (case_id, kind.id) in studied]
-        return cls(names, query.cases(names[0].op)[case_id], snapshot.classes[class_id], others)
+        return cls(names, query.cases(names[0].op)[case_id], adapter, others)
