@@ -136,10 +136,15 @@ def test_adapters_carry_their_newest_driver(server):
     assert (adapter["vendor"], adapter["architecture"], adapter["driver"]) == ("amd", "rdna-3", "AMD 2.0")
 
 
-def test_the_bundle_is_what_export_writes(server, tmp_path):
-    response = server.get("/api/bundle.zip", params={"adapter": "NVIDIA Model 03"})
+@pytest.mark.parametrize(
+    "wanted",
+    [{"adapter": "NVIDIA Model 03"}, {"op": "exp", "case": "kernel OLD"}, {"regressed": True}],
+    ids=str,
+)
+def test_the_bundle_is_what_export_writes(server, tmp_path, wanted):
+    response = server.get("/api/bundle.zip", params=wanted)
     with Tuner(server.db) as tuner, zipfile.ZipFile(io.BytesIO(response.content)) as archive:
-        files = tuner.export(tmp_path / "bundle", adapter="NVIDIA Model 03")
+        files = tuner.export(tmp_path / "bundle", **wanted)
         written = {str(path.relative_to(tmp_path)): path.read_bytes() for path in files}
         assert {name: archive.read(name) for name in archive.namelist()} == written
     assert "bundle/manifest.json" in written

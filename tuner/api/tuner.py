@@ -249,12 +249,21 @@ class Tuner(Answers):
         *,
         adapter: str | None = None,
         engine: str | None = None,
+        op: str | None = None,
+        case: str | None = None,
+        regressed: bool = False,
         format: Literal["bundle", "table", "header", "csv", "t4"] = "bundle",
         limits: Profile = "portable",
     ) -> list[Path]:
-        """Writes the folder `out` and lists its files. The cases of `spec` get guesses where untuned."""
-        from tuner.export import export
+        """Writes the folder `out` and lists its files. The cases of `spec` get guesses where untuned.
 
+        `op`, `case` and `regressed` filter as the overview does: `case="clip f16"` keeps the cases that have
+        both words in their `Op/name`.
+        """
+        from tuner.export import export
+        from tuner.store.selection import Selection
+
+        engine = "" if engine is None else engine_named(engine)
         untuned = self.cases() if self._specs else []
         query = self.query(create=bool(untuned))
         return export(
@@ -263,8 +272,7 @@ class Tuner(Answers):
             user_path(out),
             untuned,
             notify=self._observer.notice,
-            adapter=adapter,
-            engine=engine,
+            selection=Selection(adapter or "", engine, op or "", case or "", regressed),
             format=format,
             limits=limits,
         )

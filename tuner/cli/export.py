@@ -18,6 +18,14 @@ def export(
         str | None,
         typer.Option(metavar="NAME", help="Only the results of wgpu, dawn, chrome, firefox or safari."),
     ] = None,
+    op: Annotated[str | None, typer.Option("--op", help="Only this op.")] = None,
+    case: Annotated[
+        str | None,
+        typer.Option(metavar="WORDS", help="Only the cases with all these words in their Op/name."),
+    ] = None,
+    regressed: Annotated[
+        bool, typer.Option("--regressed", help="Only the cases and adapters that have a regression.")
+    ] = False,
     spec: Annotated[
         list[Path] | None, typer.Option(help="A spec file or folder, whose untuned cases get guesses.")
     ] = None,
@@ -38,7 +46,14 @@ def export(
         raise UsageError("--out is empty; write . for the current folder")
     with open_tuner(db, spec, kernel) as tuner:
         files = tuner.export(
-            written_path(out, db), adapter=adapter, engine=engine, format=format, limits=limits
+            written_path(out, db),
+            adapter=adapter,
+            engine=engine,
+            op=op,
+            case=case,
+            regressed=regressed,
+            format=format,
+            limits=limits,
         )
     if as_json:
         show_json(list(map(str, files)))

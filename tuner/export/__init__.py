@@ -8,13 +8,13 @@ from tuner.errors import UsageError
 from tuner.export.bundle import bundle_files, gather
 from tuner.export.folder import replace_export
 from tuner.export.header import header_files
-from tuner.export.scope import Scope
 from tuner.export.table import table_files, table_of
 from tuner.export.trials import csv_files, t4_files
 from tuner.kernel.catalog import Catalog
-from tuner.model.adapter import Profile, engine_named
+from tuner.model.adapter import Profile
 from tuner.model.case import Entry
 from tuner.store.query import Query
+from tuner.store.selection import Selection
 
 Format = Literal["bundle", "table", "header", "csv", "t4"]
 
@@ -26,8 +26,7 @@ def export(
     untuned: Sequence[Entry] = (),
     *,
     notify: Callable[[str], None],
-    adapter: str | None = None,
-    engine: str | None = None,
+    selection: Selection,
     format: Format = "bundle",
     limits: Profile = "portable",
 ) -> list[Path]:
@@ -35,14 +34,13 @@ def export(
     for name, value, known in (("format", format, Format), ("limits", limits, Profile)):
         if value not in get_args(known):
             raise UsageError(f"{name} is {value!r}; it must be one of {', '.join(get_args(known))}")
-    scope = Scope(adapter, None if engine is None else engine_named(engine))
     if format == "bundle":
-        files = bundle_files(query, catalog, untuned, adapter, limits, notify, scope.engine)
+        files = bundle_files(query, catalog, untuned, selection, limits, notify)
     elif format in ("table", "header"):
-        manifest, _ = gather(query, catalog, untuned, scope, limits, notify)
+        manifest, _ = gather(query, catalog, untuned, selection, limits, notify)
         files = (table_files if format == "table" else header_files)(table_of(manifest))
     else:
         if untuned:
             notify(f"the specs add nothing to a {format} export, which holds stored trials only")
-        files = (csv_files if format == "csv" else t4_files)(query, scope)
+        files = (csv_files if format == "csv" else t4_files)(query, selection, limits)
     return replace_export(out.expanduser(), format, files)

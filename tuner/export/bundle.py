@@ -1,7 +1,7 @@
 """Gathers a bundle: the winners, guesses for untuned cases, a fallback for each, and the module."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 
 from tuner.export import manifest
@@ -11,7 +11,6 @@ from tuner.export.loader import loader_text
 from tuner.export.look_alikes import look_alikes
 from tuner.export.manifest import CaseEntry, Choice, Manifest
 from tuner.export.pieces import offers_of
-from tuner.export.scope import Scope
 from tuner.export.stock import Stock, shipped
 from tuner.guess.adviser import Target
 from tuner.kernel.catalog import Catalog
@@ -21,7 +20,9 @@ from tuner.model.display import UNVERIFIED
 from tuner.model.forms import Form
 from tuner.model.ids import content_id
 from tuner.model.pci import names_in
+from tuner.model.select import did_you_mean, op_named
 from tuner.store.query import Query
+from tuner.store.selection import Selection
 from tuner.store.winners import Standing
 from tuner.version import VERSION
 
@@ -33,12 +34,11 @@ def bundle_files(
     query: Query,
     catalog: Catalog,
     untuned: Sequence[Entry],
-    adapter: str | None,
+    selection: Selection,
     limits: Profile,
     notify: Callable[[str], None],
-    engine: str | None = None,
 ) -> Files:
-    content, shaders = gather(query, catalog, untuned, Scope(adapter, engine), limits, notify)
+    content, shaders = gather(query, catalog, untuned, selection, limits, notify)
     texts = shaders | {name: Path(__file__).with_name(name).read_text("utf-8") for name in PACKAGE_FILES}
     texts["tuner.js"] = loader_text()
     texts["manifest.json"] = manifest.json_text(content)
@@ -49,13 +49,22 @@ def gather(
     query: Query,
     catalog: Catalog,
     untuned: Sequence[Entry],
-    scope: Scope,
+    selection: Selection,
     limits: Profile,
     notify: Callable[[str], None],
 ) -> tuple[Manifest, dict[str, str]]:
     """The manifest, which the table and the header are made from too, and its shaders by path."""
     snapshot = query.snapshot()
-    wanted = _winners(query, catalog, scope, limits)
+    listings, kinds = selection.picked(query, limits)
+    case_ids = {listing.case_id for listing in listings}
+    untuned = [
+        entry
+        for entry in untuned
+        if selection.matches(entry.op, entry.name) and (not selection.regressed or entry.case.id in case_ids)
+    ]
+    # A spec may have a stored case under a name of its own.
+    case_ids |= {entry.case.id for entry in untuned if not entry.unsupported}
+    wanted = _winners(query, catalog, selection, case_ids, [kind.id for kind in kinds], limits)
     for entry in untuned:
         if entry.unsupported:
             notify(f"{entry.label} is left out: {entry.unsupported}")
@@ -68,11 +77,11 @@ def gather(
         one.names.add(entry.name)
         one.loaded, one.in_spec = catalog.ops[entry.op], True
 
-    kinds = scope.classes(snapshot)
     targets: dict[str, AdapterClass | Target] = {kind.id: kind for kind in kinds}
-    if (scope.adapter or scope.engine) and wanted and not targets:
-        notify(str(snapshot.nothing_matches(f"study{scope.where}, so every Plan is a guess")))
-        if (named := Target(*names_in(scope.adapter or ""))).vendor:
+    if (selection.adapter or selection.engine) and wanted and not targets:
+        where = Selection(selection.adapter, selection.engine).where
+        notify(str(snapshot.nothing_matches(f"study{where}, so every Plan is a guess")))
+        if (named := Target(*names_in(selection.adapter))).vendor:
             targets[target_id(named)] = named
 
     groups = look_alikes(kinds)
@@ -80,13 +89,17 @@ def gather(
     stock = Stock(query.plans({row.winner.plan_id for one in plain for row in one.winners}))
     gatherer = Gatherer(query, catalog, targets, groups, limits, notify, stock)
     ops: dict[str, list[CaseEntry]] = defaultdict(list)
-    for one in sorted(wanted.values(), key=lambda one: (one.case.op, min(one.names), one.case.id)):
+    # A study that writes meanwhile may have given a case's name to another.
+    listed = [one for one in wanted.values() if one.names]
+    for one in sorted(listed, key=lambda one: (one.case.op, min(one.names), one.case.id)):
         if entries := gatherer.entries(one):
             ops[one.case.op] += entries
     if not ops:
-        wider = limits == "portable" and query.standings([kind.id for kind in kinds], None, "adapter")
+        wider = limits == "portable" and query.standings([kind.id for kind in kinds], case_ids, "adapter")
         hint = ", other than with --limits adapter" if wider else ""
-        raise snapshot.nothing_matches(f"winner to export{scope.where}{hint}")
+        if not case_ids and not op_named(selection.op, known := {op for op, _ in snapshot.listings}):
+            hint = did_you_mean(selection.op, known)
+        raise snapshot.nothing_matches(f"winner to export{selection.where}{hint}")
 
     choices = [choice for entries in ops.values() for entry in entries for choice in entry.choices]
     if stale := sum(choice.stale for choice in choices if choice.source == "measured"):
@@ -104,7 +117,7 @@ def gather(
             notify(f"{op} is not verified: its kernel has no reference")
     offers = [choice for entries in ops.values() for entry in entries for choice in entry.offers]
     used = {key for choice in offers for key in (choice.adapter, *choice.checked_on)}
-    adapters = {key: _adapter(target, scope) for key, target in targets.items()}
+    adapters = {key: _adapter(target, selection.engine) for key, target in targets.items()}
     adapters |= {group.key: group.adapter for group in groups}
     parts = shipped(stock, {op: [one for case in cases for one in case.offers] for op, cases in ops.items()})
     content = Manifest(
@@ -122,13 +135,18 @@ def gather(
     return content, dict(sorted(parts.files.items()))
 
 
-def _winners(query: Query, catalog: Catalog, scope: Scope, limits: Profile) -> dict[str, Wanted]:
+def _winners(
+    query: Query,
+    catalog: Catalog,
+    selection: Selection,
+    case_ids: Collection[str],
+    class_ids: Sequence[str],
+    limits: Profile,
+) -> dict[str, Wanted]:
     """By case id. Portable winners come too, behind the others, for devices that keep the default limits."""
-    snapshot = query.snapshot()
-    class_ids = [kind.id for kind in scope.classes(snapshot)]
-    rows = query.standings(class_ids, None, limits)
+    rows = query.standings(class_ids, case_ids, limits)
     if limits != "portable":
-        rows += query.standings(class_ids, None, "portable")
+        rows += query.standings(class_ids, case_ids, "portable")
     # Read after the rows, these cover them even while a study is writing.
     snapshot, cases = query.snapshot(), query.cases()
     wanted: dict[str, Wanted] = {}
@@ -136,7 +154,9 @@ def _winners(query: Query, catalog: Catalog, scope: Scope, limits: Profile) -> d
         case, listings = cases[row.case_id], snapshot.names_of.get(row.case_id, ())
         if not listings:
             continue
-        one = wanted.setdefault(case.id, Wanted(case, {listing.name for listing in listings}))
+        if (one := wanted.get(case.id)) is None:
+            names = {listing.name for listing in listings if selection.matches(listing.op, listing.name)}
+            one = wanted[case.id] = Wanted(case, names)
         if all((w.class_id, w.winner.identity) != (row.class_id, row.winner.identity) for w in one.winners):
             one.winners.append(row)
         # A user's kernel may have the name of a built-in op, and mean something else by it.
@@ -166,10 +186,10 @@ def target_id(target: Target) -> str:
     return content_id(_TARGET.write(target))
 
 
-def _adapter(target: AdapterClass | Target, scope: Scope) -> manifest.Adapter:
+def _adapter(target: AdapterClass | Target, engine: str) -> manifest.Adapter:
     if isinstance(target, Target):
         name = f"{target.vendor} {target.architecture}".strip()
-        fields = {"name": name, "engine": scope.engine or DEFAULT_ENGINE, "software": False}
+        fields = {"name": name, "engine": engine or DEFAULT_ENGINE, "software": False}
         return manifest.Adapter.model_validate(fields | _TARGET.write(target))
     return manifest.Adapter(**{name: getattr(target, name) for name in manifest.Adapter.model_fields})
 

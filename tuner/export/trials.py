@@ -12,8 +12,7 @@ from typing import Any
 from sqlalchemy import Connection, select
 
 from tuner.export.folder import Files
-from tuner.export.scope import Scope
-from tuner.model.adapter import AdapterClass
+from tuner.model.adapter import AdapterClass, Profile
 from tuner.model.display import UNVERIFIED
 from tuner.model.expr import Sizes
 from tuner.model.ids import content_id
@@ -22,6 +21,7 @@ from tuner.model.results import Status, Trial
 from tuner.store import schema as db
 from tuner.store.query import Query
 from tuner.store.records import study_id
+from tuner.store.selection import Selection
 from tuner.store.snapshot import Listing
 from tuner.version import VERSION
 
@@ -58,29 +58,28 @@ class _Study:
         return query.sample_trials(self.sample_id, self.kind.id, self.sizes)
 
 
-def _studies(query: Query, scope: Scope) -> list[_Study]:
+def _studies(query: Query, selection: Selection, limits: Profile) -> list[_Study]:
     """By case and then adapter. A case with two names comes under both, and a range size by size."""
     pairs = select(*db.studies.c["case_id", "class_id"]).where(
         select(db.trials.c.id).where(db.trials.c.study_id == db.studies.c.id).exists()
     )
     stored = {tuple(row) for row in query.database.read(lambda connection: connection.execute(pairs).all())}
-    snapshot, cases = query.snapshot(), query.cases()
-    kinds = scope.classes(snapshot)
+    (listings, kinds), cases = selection.picked(query, limits), query.cases()
     found = [
         _Study(listing, kind, bool(case.weights), sample_id, sizes)
-        for listing in snapshot.listings.values()
+        for listing in listings
         for case in [cases[listing.case_id]]
         for kind in kinds
         for sample_id, sizes in (query.samples(case.id) if case.range else {listing.case_id: {}}).items()
         if (sample_id, kind.id) in stored
     ]
     if not found:
-        raise snapshot.nothing_matches(f"trial to export{scope.where}")
+        raise query.snapshot().nothing_matches(f"trial to export{selection.where}")
     return found
 
 
-def csv_files(query: Query, scope: Scope) -> Files:
-    return [("trials.csv", _csv_text(query, _studies(query, scope)))]
+def csv_files(query: Query, selection: Selection, limits: Profile) -> Files:
+    return [("trials.csv", _csv_text(query, _studies(query, selection, limits)))]
 
 
 def _csv_text(query: Query, studies: Sequence[_Study]) -> Iterator[str]:
@@ -127,8 +126,8 @@ def _csv_rows(rows: Iterable[Iterable[object]]) -> str:
     return text.getvalue()
 
 
-def t4_files(query: Query, scope: Scope) -> Files:
-    return (file for study in _studies(query, scope) for file in _t4_study(query, study))
+def t4_files(query: Query, selection: Selection, limits: Profile) -> Files:
+    return (file for study in _studies(query, selection, limits) for file in _t4_study(query, study))
 
 
 def _t4_study(query: Query, study: _Study) -> Files:

@@ -5,10 +5,10 @@ import json
 import zipfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from anyio import to_thread
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, Query, Request, Response
 
 from tuner.errors import TunerError, UsageError
 from tuner.model.adapter import AdapterClass
@@ -16,6 +16,7 @@ from tuner.model.results import HistoryPoint, Record, Result, Trial
 from tuner.model.sums import ModelTime
 from tuner.model.timed import BadSize
 from tuner.service.fleet.status import FleetStatus, fleet_status
+from tuner.store.selection import Selection
 from tuner.store.snapshot import Environment
 from tuner.version import VERSION
 from tuner.web import inputs, paging
@@ -82,6 +83,10 @@ def _known(kind: AdapterClass, newest: Environment) -> KnownAdapter:
     )
 
 
+_Words = Annotated[
+    str, Query(max_length=inputs.MAX_TEXT, description="Words that a case's Op/name must all have.")
+]
+_Regressed = Annotated[bool, Query(description="Only the cases and adapters that have a regression.")]
 _ERRORS = {404: "Nothing matched", 422: "A bad parameter", 503: "The database is not available"}
 router = APIRouter(
     prefix="/api", responses={code: {"model": Error, "description": text} for code, text in _ERRORS.items()}
@@ -198,21 +203,29 @@ def fleet(tuner: Served, window: Paged) -> Response:
 
 @router.get("/bundle.zip", response_class=Response, responses={200: {"content": {"application/zip": {}}}})
 async def bundle(
-    request: Request, tuner: Served, adapter: Adapter = "", engine: Engine = "", limits: Limits = "portable"
+    request: Request,
+    tuner: Served,
+    adapter: Adapter = "",
+    engine: Engine = "",
+    op: Op = "",
+    case: _Words = "",
+    regressed: _Regressed = False,
+    limits: Limits = "portable",
 ) -> Response:
-    """What `tuner export` writes, as a zip file."""
+    """What `tuner export` writes, as a zip file. It takes the overview's filter."""
+    selection = Selection(adapter, engine, op, case, regressed)
 
     def pack() -> bytes:
         packed = io.BytesIO()
         with zipfile.ZipFile(packed, "w") as archive:
-            for name, pieces in sorted(tuner.bundle(adapter or None, limits, engine or None)):
+            for name, pieces in sorted(tuner.bundle(selection, limits)):
                 # Without the files' times, the same database gives the same bytes.
                 entry = zipfile.ZipInfo(f"bundle/{name}")
                 entry.external_attr = 0o644 << 16
                 archive.writestr(entry, "".join(pieces), zipfile.ZIP_DEFLATED)
         return packed.getvalue()
 
-    key, turns = ("bundle", adapter, engine, limits), request.app.state.exports
+    key, turns = ("bundle", selection, limits), request.app.state.exports
     content: bytes = await to_thread.run_sync(lambda: tuner.query().cached(key, pack), limiter=turns)
     headers = {"Content-Disposition": 'attachment; filename="bundle.zip"'}
     return Response(content, media_type="application/zip", headers=headers)

@@ -11,6 +11,7 @@ from tuner.model.case import Entry
 from tuner.model.select import select
 from tuner.store.database import Database
 from tuner.store.query import Query
+from tuner.store.selection import Selection
 
 # Enough to replace the connections that a restart broke. A request should fail rather than wait.
 PATIENCE_S = 1.0
@@ -37,9 +38,7 @@ class Reader(Tuner):
     def cases(self, *names: str, op: str | None = None, preset: str | None = None) -> list[Entry]:
         return select(self._entries, names, op=op, preset=preset)
 
-    def bundle(self, adapter: str | None, limits: Profile, engine: str | None = None) -> Files:
+    def bundle(self, selection: Selection, limits: Profile) -> Files:
         """What `export` would write."""
         untuned = self.cases() if self._specs else []
-        return bundle_files(
-            self.query(), self.catalog, untuned, adapter, limits, self._observer.notice, engine
-        )
+        return bundle_files(self.query(), self.catalog, untuned, selection, limits, self._observer.notice)
