@@ -289,7 +289,7 @@ def test_a_default_beyond_the_portable_limits_names_the_option(written):
     arguments = 'tunables={"WG": [512]}, dispatch=1, reference=lambda x: x'
     tensors = {"x": ("uint32", [512])}, {"y": ("uint32", [512])}
     folder = written(shader("y[i] = x[i];", x="u32", y="u32"), arguments, *tensors)
-    assert "over the limit of 256 that every device has; --limits adapter" in folder.study()
+    assert "over the limit of 256 that every adapter has; --limits adapter" in folder.study()
 
 
 @pytest.mark.parametrize("store", ["let p = &own[AT]; *p = 5;", "put(&own, AT);"])

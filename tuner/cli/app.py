@@ -23,7 +23,7 @@ Db = Annotated[str | None, typer.Option("--db", metavar="URL_OR_PATH", help=_DB_
 AsJson = Annotated[bool, typer.Option("--json", help="Print nothing but JSON on standard output.")]
 AdapterText = Annotated[
     str | None,
-    typer.Option("--adapter", metavar="TEXT", help="Part of the adapter's name or of its vendor's."),
+    typer.Option("--adapter", metavar="TEXT", help="Part of the adapter's name, vendor, back end or engine."),
 ]
 Engine = Annotated[
     str, typer.Option("--engine", metavar="wgpu|dawn|chrome", help="What compiles and runs the shaders.")
@@ -32,7 +32,9 @@ OnlyEngine = Annotated[
     str | None,
     typer.Option("--engine", metavar="NAME", help="Only results of wgpu, dawn, chrome, firefox or safari."),
 ]
-Op = Annotated[str | None, typer.Option("--op", help="Only this op. It also names the op of one spec file.")]
+Op = Annotated[
+    str | None, typer.Option("--op", help="Only this op. With one --spec file, it names that file's op.")
+]
 Specs = Annotated[
     list[Path] | None, typer.Option("--spec", help="A spec file or folder, in place of the built-in cases.")
 ]
@@ -40,17 +42,18 @@ Kernels = Annotated[list[Path] | None, typer.Option("--kernel", help="A folder w
 Limits = Annotated[
     Literal["portable", "adapter"],
     typer.Option(
-        "--limits", case_sensitive=False, help="WebGPU's default compute limits, or the adapter's own."
+        "--limits", case_sensitive=False, help="Keep to WebGPU's default limits, or use the adapter's own."
     ),
 ]
 Attrs = Annotated[
     list[str] | None, typer.Option("--attr", metavar="NAME=JSON", help="An attribute of the op.")
 ]
 Dims = Annotated[
-    list[str] | None, typer.Option("--dim", metavar="NAME=N", help="A size within a case's or model's range.")
+    list[str] | None,
+    typer.Option("--dim", metavar="NAME=N", help="One size within a case's or model's range."),
 ]
 CaseName = Annotated[str, typer.Argument(metavar="CASE", help="A case's name, or Op/name.")]
-CaseNames = Annotated[list[str] | None, typer.Argument(metavar="[CASE]...", help="Names, or Op/name.")]
+CaseNames = Annotated[list[str] | None, typer.Argument(metavar="[CASE]...", help="Cases' names, or Op/name.")]
 
 _before_command: dict[str, str | None] = {"db": None}
 

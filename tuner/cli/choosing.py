@@ -11,16 +11,18 @@ from tuner.search.sampler_choice import NAMES
 
 Every = Annotated[bool, typer.Option("--all", help="Every case of the specs.")]
 Preset = Annotated[str | None, typer.Option(help="Only cases of this preset.")]
-Overrides = Annotated[list[str] | None, typer.Option("--set", metavar="NAME=a,b", help="A knob's values.")]
-Trials = Annotated[
-    int | None, typer.Option(help="The most configs for a case, stored ones included, if any passes.")
+Overrides = Annotated[
+    list[str] | None, typer.Option("--set", metavar="NAME=a,b", help="Try only these values of a knob.")
 ]
-Fresh = Annotated[bool, typer.Option("--fresh", help="Measure again. The history stays.")]
+Trials = Annotated[
+    int | None, typer.Option(help="Stop a case's search at this many trials, earlier runs' included.")
+]
+Fresh = Annotated[bool, typer.Option("--fresh", help="Measure everything again. The history stays.")]
 Sampler = Annotated[
     str,
-    typer.Option(metavar="NAME", help=f"What chooses configs, unless all are measured: {', '.join(NAMES)}."),
+    typer.Option(metavar="NAME", help=f"What chooses the configs in a large space: {', '.join(NAMES)}."),
 ]
-Timeout = Annotated[float, typer.Option(metavar="SECONDS", help="When a config counts as hung.")]
+Timeout = Annotated[float, typer.Option(metavar="SECONDS", help="A config counts as hung after this long.")]
 
 
 def require_a_choice(

@@ -53,7 +53,7 @@ def prune(
     as_json: AsJson = False,
     db: Db = None,
 ) -> None:
-    """Drop old raw timing samples. Every summary and winner stays."""
+    """Drop old raw timing samples. Every median, interval and winner stays."""
     with open_tuner(db) as tuner:
         pruned = tuner.prune(older_than_days=older_than)
     if as_json:

@@ -22,7 +22,7 @@ def worker(
     engine: Engine = DEFAULT_ENGINE,
     drain: Annotated[bool, typer.Option("--drain", help="Exit once no job is waiting or running.")] = False,
     lost_after: Annotated[
-        float, typer.Option(metavar="SECONDS", help="How long a worker may be silent and keep its job.")
+        float, typer.Option(metavar="SECONDS", help="Take a worker for dead once it is silent this long.")
     ] = LOST_AFTER_S,
     db: Db = None,
 ) -> None:
@@ -64,7 +64,7 @@ def fleet(
         for w in status.workers
     ]
     if workers:
-        show_table(("host", "adapter", "back end", "card", "heartbeat", "doing"), workers)
+        show_table(("host", "adapter", "back end", "GPU", "heartbeat", "doing"), workers)
         show("")
     if status.jobs:
         show_table(

@@ -50,7 +50,7 @@ def show_summary(summary: Summary) -> None:
         "regressed": summary.regressions,
         "failed": summary.failures,
         "skipped": [problem for problem in summary.problems if problem.skipped],
-        "not judged on a busy card": summary.unsettled,
+        "not judged on a busy GPU": summary.unsettled,
         "left for next time": summary.postponed,
     }
     done = ", ".join(f"{len(cases)} {what}" for what, cases in counts.items() if cases)

@@ -87,7 +87,7 @@ def best(
     engine: OnlyEngine = None,
     op: Op = None,
     shape: Annotated[
-        list[str] | None, typer.Option(metavar="N,N,...", help="An input's shape, once for each.")
+        list[str] | None, typer.Option(metavar="N,N,...", help="An input's shape. Repeat it for each input.")
     ] = None,
     dtype: Annotated[
         str | None, typer.Option(help="With --shape: such as float16 or int32. Default: float32.")
@@ -163,7 +163,7 @@ def trials(
     as_json: AsJson = False,
     db: Db = None,
 ) -> None:
-    """List a case's trials by their latest times, which only a race makes comparable to within a percent."""
+    """List a case's trials, fastest first. Only the finalists' times are precise to a percent."""
     with open_tuner(db) as tuner:
         found = tuner.trials(case, adapter=adapter, engine=engine)
         classes = tuner.query().snapshot().classes
@@ -245,7 +245,7 @@ def history(
     as_json: AsJson = False,
     db: Db = None,
 ) -> None:
-    """Show the winner's time, run by run."""
+    """Show the winner's time in each study and night, and what changed between them."""
     with open_tuner(db) as tuner:
         points = tuner.history(case, adapter=adapter, engine=engine)
         classes = tuner.query().snapshot().classes

@@ -90,7 +90,7 @@ def study(
     op: Op = None,
     preset: Preset = None,
     model: Annotated[
-        str | None, typer.Option(metavar="NAME", help="The cases of this imported model, within one budget.")
+        str | None, typer.Option(metavar="NAME", help="Tune this imported model's cases, within one budget.")
     ] = None,
     spec: Specs = None,
     kernel: Kernels = None,
@@ -109,7 +109,7 @@ def study(
     as_json: AsJson = False,
     db: Db = None,
 ) -> None:
-    """Search cases' configs on the device, check each, and store every trial."""
+    """Find each case's winner: the fastest config that passes every check on this adapter."""
     if model is None:
         require_a_choice(cases, every, op, preset, "--model, ")
     knobs = knobs_of(overrides)
@@ -169,7 +169,7 @@ def compare(
     as_json: AsJson = False,
     db: Db = None,
 ) -> None:
-    """Time the winner against the one before the last change."""
+    """Time a case's winner against the previous winner, to see whether an edit helped."""
     with open_tuner(db, kernel=kernel) as tuner:
         found = tuner.compare(case, adapter=adapter, engine=engine)
     if as_json:
@@ -186,7 +186,7 @@ def compare(
         if not verified:
             show(f"  note    {which}: {UNVERIFIED}")
     if not found.settled:
-        show("  note    the card was asleep, throttled or shared")
+        show("  note    the GPU was asleep, throttled or shared")
 
 
 @app.command()

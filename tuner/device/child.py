@@ -29,7 +29,7 @@ class Child:
     def __init__(
         self,
         arguments: Sequence[str],
-        name: str = "the device process",
+        name: str = "the engine's process",
         *,
         piped_output: bool = False,
         after: Callable[[], object] | None = None,

@@ -58,7 +58,7 @@ class Executor:
         self.matches = matching(found, text)
         chosen = next((adapter for adapter in self.matches if card in (None, adapter.card)), None)
         if chosen is None:
-            raise TunerError(f"there is no card {card} of {text}")
+            raise TunerError(f"there is no GPU {card} of {text}")
         self.gpu, self.adapter = gpu, chosen.without(without)
         features = [name for name in FEATURES if name in self.adapter.features]
         tick_ns = gpu.call({"do": "open", "adapter": found.index(chosen), "features": features})

@@ -65,7 +65,7 @@ class _Streams:
         if reply is None:
             self.close()
             self._child.process.wait()
-            raise DeviceFault("timeout", f"the device did not answer within {timeout_s:g} s")
+            raise DeviceFault("timeout", f"the engine did not answer within {timeout_s:g} s")
         if isinstance(reply, Exception):
             raise self._child.crash() if isinstance(reply, EOFError | ConnectionError) else reply
         return reply

@@ -72,7 +72,7 @@ def _plain_values(name: str, values: Any) -> tuple[Value, ...]:
         isinstance(value, Value) and value not in (math.inf, -math.inf) and value == value for value in plain
     ):
         raise ValueError(
-            f"the tunable {name} must be a list of finite numbers, words or booleans, not {values!r}"
+            f"the knob {name} must be a list of finite numbers, words or booleans, not {values!r}"
         )
     return tuple(dict.fromkeys(plain))
 

@@ -56,7 +56,7 @@ class MultiPass(Kernel):
     ) -> None:
         for name in tunables.keys() & RESERVED:
             raise ValueError(
-                f"the name {name} is reserved for a value that every shader sees; rename the tunable"
+                f"the name {name} is reserved for a value that every shader sees; rename the knob"
             )
         self.op, self.domain, self.import_hints = op, domain or {}, import_hints
         self.tunables = {str(name): values for name, values in tunables.items()}

@@ -161,7 +161,7 @@ def _extents(size: Size, values: Mapping[str, Any]) -> list[int]:
             raise NotConstant(f"workgroup_size is {extent!r}, which varies over the range")
         if not isinstance(extent, int | np.integer) or extent < 1 or len(extents) > 3:
             raise ValueError(
-                f"workgroup_size takes one to three positive whole numbers or names of tunables, not {size!r}"
+                f"workgroup_size takes one to three positive whole numbers or names of knobs, not {size!r}"
                 + did_you_mean(str(extent), values)
             )
     return list(map(int, extents))

@@ -233,4 +233,4 @@ class Bench:
         try:
             return work([candidate for candidate in candidates if candidate.ok])
         except DeviceFault as fault:
-            raise TunerError(f"the device keeps failing, and no single config is to blame: {fault}") from None
+            raise TunerError(f"the engine keeps failing, and no single config is to blame: {fault}") from None

@@ -118,9 +118,9 @@ def marks(result: Result) -> dict[str, str]:
     if result.regression:
         found["regressed"] = f"regressed: {result.regression}"
     if not result.settled:
-        found["unsettled"] = "unsettled: the card was asleep, throttled or shared"
+        found["unsettled"] = "unsettled: the GPU was asleep, throttled or shared"
     if result.throttled:
-        found["throttled"] = "throttled: the card held a steady speed below its usual one"
+        found["throttled"] = "throttled: the GPU held a steady speed below its usual one"
     if not result.complete:
         found["partial"] = "search cut short"
     cache, _, clock = (result.protocol or "").partition("-")

@@ -41,7 +41,7 @@ def offer_for(
             usual = (
                 "that browsers have only behind a flag"
                 if MATRIX_FEATURE in refusal
-                else "that every device has"
+                else "that every adapter has"
             )
             raise Unsupported(f"it {refusal} {usual}; --limits adapter allows more")
         raise Unsupported(f"it {refusal} on {adapter.name}")

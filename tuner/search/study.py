@@ -171,7 +171,7 @@ class Study:
             if failures := contest.failures():
                 self._notice(f"{failures}; `tuner trials` has the causes")
             if not winner.settled:
-                self._notice("the card was asleep, throttled or shared throughout")
+                self._notice("the GPU was asleep, throttled or shared throughout")
             if step.standing and step.standing.pieces and step.standing.marks_in(self._recorder.barred()):
                 # The state tells only of the largest sizes, and a piece has failed at others.
                 step = replace(step, standing=None)

@@ -88,7 +88,7 @@ class Link:
         while (reply := next_within(self._replies, timeout_s, excused)) is None:
             if not self._moved:
                 self.close()
-                raise DeviceFault("timeout", f"the device did not answer within {timeout_s:g} s")
+                raise DeviceFault("timeout", f"the browser did not answer within {timeout_s:g} s")
             self._moved = False
         if isinstance(reply, str):
             self._replies.put(reply)

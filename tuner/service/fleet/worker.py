@@ -66,7 +66,7 @@ def work(
     try:
         for card in cards:
             card.start()
-            notice(f"taking jobs for {card.adapter.kind}, card {card.adapter.card}, from {database.name}")
+            notice(f"taking jobs for {card.adapter.kind}, GPU {card.adapter.card}, from {database.name}")
         _watch(crew, cards, lost_after_s)
     except KeyboardInterrupt:
         shift.interrupted = True
