@@ -135,6 +135,7 @@ class Contest:
             high_us=timing.high_us,
             floor_us=floor_us,
             default_us=report.default_us,
+            default=offer.space.default,
             ties=[tie for tie in ties if tie in self._state.configs],
             settled=timing.settled,
             complete=is_complete(self._step, offer, self._state),

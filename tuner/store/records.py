@@ -41,6 +41,7 @@ _WINNER = Form(
     dims={},
     pieces=[],
     timed=[],
+    default=None,
 )
 
 _lock = threading.Lock()
@@ -165,6 +166,8 @@ class Winner:
     pieces: Sequence[Piece] = field(default_factory=list)
     """Of a range. The config, the Plan and the times above are then those at its largest sizes."""
     timed: Sequence[Timed] = field(default_factory=list)
+    default: Config | None = None
+    """The config that `default_us` is the time of. Earlier releases did not store it."""
 
     @property
     def version(self) -> tuple[object, ...]:

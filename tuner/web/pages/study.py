@@ -1,7 +1,7 @@
-"""A study's page."""
+"""A study's page, and its winner's shaders as plain text."""
 
 from fastapi import APIRouter, Request
-from fastapi.responses import HTMLResponse
+from fastapi.responses import HTMLResponse, PlainTextResponse
 
 from tuner.web.inputs import Limits, Offset, Served
 from tuner.web.pages.page import ROWS, Id, page
@@ -22,3 +22,11 @@ def study(
 ) -> HTMLResponse:
     view = views.study(tuner.query(), case_id, class_id, limits, Window(ROWS, offset))
     return page(request, "study.html", study=view)
+
+
+@router.get("/study/{case_id}/{class_id}/{name}")
+def shader(
+    tuner: Served, case_id: Id, class_id: Id, name: str, limits: Limits = "portable"
+) -> PlainTextResponse:
+    text = views.shader_text(tuner.query(), case_id, class_id, limits, name)
+    return PlainTextResponse(text, headers={"X-Content-Type-Options": "nosniff"})

@@ -10,7 +10,7 @@ from tuner.model.display import duration
 from tuner.model.ranges import Timed, sizes_text
 from tuner.model.results import Result
 from tuner.model.timed import in_order, squared_size, volume
-from tuner.web.plots.chart import LOG_TICKS, LOOK, MAX_SERIES, Chart, printable, round_times_us, svg_of
+from tuner.web.plots.chart import LOG_TICKS, LOOK, MAX_SERIES, Chart, printable, svg_of, time_labels
 
 
 def range_chart(winner: Result) -> Chart | None:
@@ -25,11 +25,7 @@ def range_chart(winner: Result) -> Chart | None:
     # pygal gets the logarithms, so that both axes have labels at round values.
     ends = log2(across[0]), log2(across[-1])
     chart = pygal.XY(**LOOK, x_title=printable(measure), xrange=ends, range=(log2(low_us), log2(high_us)))
-    ticks_us = round_times_us(low_us, high_us)
-    ticks_us = (
-        ticks_us[:: ceil(len(ticks_us) / LOG_TICKS)] if ticks_us[1:] else [min(times_us), max(times_us)]
-    )
-    chart.y_labels = [{"value": log2(tick), "label": duration(tick)} for tick in ticks_us]
+    chart.y_labels = time_labels(low_us, high_us)
     powers = range(ceil(ends[0]), int(ends[1]) + 1, ceil((ends[1] - ends[0]) / LOG_TICKS))
     sizes = [1 << power for power in powers] if powers[1:] else [across[0], across[-1]]
     chart.x_labels = [{"value": log2(size), "label": f"{size:,}"} for size in sizes]

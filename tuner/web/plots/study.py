@@ -1,87 +1,84 @@
-"""The charts of a study's trials."""
+"""How a search converged."""
 
-from collections import defaultdict
 from collections.abc import Sequence
+from math import ceil, log2, sqrt
 from typing import Any
 
 import pygal
 
-from tuner.model.case import Value, config_text
-from tuner.model.display import duration, interval
+from tuner.model.case import Config
+from tuner.model.display import duration
 from tuner.model.results import Result, Trial
-from tuner.web.plots.chart import (
-    LOG_RATIO,
-    LOOK,
-    MAX_COLUMNS,
-    MAX_SERIES,
-    Chart,
-    printable,
-    round_times_us,
-    svg_of,
-)
+from tuner.web.plots.chart import LOOK, Chart, round_numbers, svg_of, time_labels
 
-X_KNOB, SERIES_KNOB = "WORKGROUP_SIZE", "VARIANT"
+# The axis ends at this many times the best time, since slower configs would hide the contenders' differences.
+CEILING = 3
+# The axis spans at least this factor, or noise would fill it.
+LEAST_SPAN = 1.1
+NEAR = 1.05
+MAX_DOTS = 250
 
-
-def _in_order(values: set[Value]) -> list[Value]:
-    return sorted(values, key=lambda value: (isinstance(value, str), value))
+Point = tuple[int, float]
+"""A trial's place in the search, from 1, and its time."""
 
 
-def study_chart(trials: Sequence[Trial], winner: Result | None, driver: str) -> Chart | None:
-    """The fastest trial for each value of two knobs. A kernel without the usual two gets its first ones."""
-    timed = [t for t in trials if t.status == "ok" and t.time_us and t.interval_us and t.driver == driver]
-    knobs = list(dict.fromkeys(name for trial in timed for name in trial.config))
-    if not knobs:
+def search_chart(
+    tried: Sequence[Trial], winner: Result | None, default: Config | None, floor_us: float | None
+) -> Chart | None:
+    """Each time, and the fastest so far. `tried` is in the order of the search."""
+    points = [(n, t.time_us) for n, t in enumerate(tried, 1) if t.status == "ok" and t.time_us]
+    if len(points) < 2:
         return None
-    across, *rest = sorted(knobs, key=lambda name: (name != X_KNOB, name != SERIES_KNOB))
-    fastest: defaultdict[Value, dict[Value, Trial]] = defaultdict(dict)
-    columns: set[Value] = set()
-    # Trials come fastest first, so a crowded chart keeps the best values.
-    for trial in timed:
-        x, series = trial.config.get(across, "-"), trial.config.get(rest[0], "-") if rest else "time"
-        if (x in columns or len(columns) < MAX_COLUMNS) and (series in fastest or len(fastest) < MAX_SERIES):
-            columns.add(x)
-            fastest[series].setdefault(x, trial)
+    configs = {"winner": winner and winner.config, "default config": default}
+    named = {name: p for name, config in configs.items() for p in points if tried[p[0] - 1].config == config}
+    steps = _steps(points, len(tried))
+    best_us, slowest_us = steps[-1][1], max(time_us for _, time_us in points)
+    needed_us = [best_us * LEAST_SPAN, steps[0][1], *(time_us for _, time_us in named.values())]
+    high_us = max(min(slowest_us, best_us * CEILING), *needed_us)
+    # The floor is drawn only where that takes at most a third of the height, or little beyond the least span.
+    near_floor = floor_us and best_us / max(LEAST_SPAN, sqrt(high_us / best_us)) <= floor_us <= high_us
+    low_us = min(best_us, floor_us) if floor_us and near_floor else best_us
+    margin = (high_us / low_us) ** 0.04
+    low_us, high_us = low_us / margin, high_us * margin
 
-    bounds_us = [bound for row in fastest.values() for t in row.values() for bound in t.interval_us or ()]
-    floor_us = winner.floor_us if winner and winner.driver == driver else None
-    low_us, high_us = min(*bounds_us, floor_us or bounds_us[0]), max(*bounds_us, floor_us or 0)
-    logarithmic = high_us > LOG_RATIO * low_us > 0
-    chart = pygal.Line(
-        **LOOK,
-        x_title=printable(across),
-        range=(low_us * 0.97, high_us * 1.03),
-        logarithmic=logarithmic,
-        dots_size=3.5,
-    )
-    if logarithmic:
-        chart.y_labels = round_times_us(low_us, high_us)
-    chart.x_labels = [printable(str(x)) for x in _in_order(columns)]
-    names = _in_order(set(fastest))
-    for name in names:
-        chart.add("", [_trial_dot(fastest[name].get(x), winner) for x in _in_order(columns)])
+    ends = 0, len(tried) + 1
+    chart = pygal.XY(**LOOK, x_title="configs tried", xrange=ends, range=(log2(low_us), log2(high_us)))
+    chart.y_labels = time_labels(low_us, high_us)
+    counts = round_numbers(0, max(len(tried), 6))
+    chart.x_labels = [{"value": n, "label": f"{n:,.0f}"} for n in counts if n <= len(tried)]
+    shown = [point for point in points if point[1] <= high_us]
+    stride = ceil(len(shown) / MAX_DOTS)
+    chart.add("", _placed(shown[::stride]), stroke=False, dots_size=2.5)
+    chart.add("", _placed(steps), show_dots=False)
+    for name, (place, time_us) in named.items():
+        node = {"class": "dot winner", "r": 6} if name == "winner" else {"class": "dot default", "r": 9}
+        chart.add("", [{"value": (place, log2(time_us)), "node": node}])
+    if floor_us and near_floor:
+        chart.add("", _placed([(end, floor_us) for end in ends]), show_dots=False)
+
+    near = next(place for place, time_us in points if time_us <= NEAR * best_us)
+    caption = f"The search came within {NEAR - 1:.0%} of its best time with config {near} of {len(tried)}"
+    caption += f", and the winner was config {named['winner'][0]}." if "winner" in named else "."
+    notes = ["The times are on a log scale."]
+    if left_out := len(tried) - len(shown):
+        notes.append(f"Not drawn: {left_out} that failed or took over {duration(high_us)}.")
+    if stride > 1:
+        notes.append(f"One config in {stride} has a dot.")
     if floor_us:
-        dot = {"value": floor_us, "tooltip": f"floor: {duration(floor_us)}"}
-        chart.add("", [dot] * len(columns), dots_size=2)
-    caption = f"Time by {' and '.join([across, *rest[:1]])}, with 95% intervals"
-    caption += f", at the best {', '.join(rest[1:])}" * (len(rest) > 1) + ", on a log scale" * logarithmic
-    legend = [f"{rest[0]}={name}" if rest else "time" for name in names]
-    return Chart(
-        svg_of(chart, caption, len(legend)),
-        legend,
-        caption + "." + " The dashed line is the floor." * bool(floor_us),
-    )
+        where = "is the dashed line" if near_floor else "is off the scale"
+        notes.append(f"The floor, {duration(floor_us)}, {where}.")
+    legend = ["a config", "fastest so far", *named]
+    return Chart(svg_of(chart, caption, len(legend)), legend, " ".join([caption, *notes]))
 
 
-def _trial_dot(trial: Trial | None, winner: Result | None) -> dict[str, Any] | None:
-    if trial is None or trial.interval_us is None:
-        return None
-    wins = winner is not None and trial.config == winner.config
-    return {
-        "value": trial.time_us,
-        "ci": {"low": trial.interval_us[0], "high": trial.interval_us[1]},
-        "tooltip": printable(
-            f"{config_text(trial.config)}: {duration(trial.time_us)} ({interval(trial.interval_us)})"
-        ),
-        "node": {"class": "dot winner", "r": 6} if wins else {},
-    }
+def _steps(points: Sequence[Point], last: int) -> list[Point]:
+    """The corners of the line of the fastest time so far."""
+    steps = [points[0]]
+    for place, time_us in points:
+        if time_us < steps[-1][1]:
+            steps += [(place, steps[-1][1]), (place, time_us)]
+    return [*steps, (last, steps[-1][1])]
+
+
+def _placed(points: Sequence[Point]) -> list[Any]:
+    return [(place, log2(time_us)) for place, time_us in points]
