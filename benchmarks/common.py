@@ -13,6 +13,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from benchmarks.pages import markdown
+from benchmarks.tables import Cells
 from tuner import Tuner, paths
 from tuner.model.case import Case, Tensor
 from tuner.spec.write import case_json
@@ -53,19 +55,29 @@ def timed(
         start = time.perf_counter()
         command = [sys.executable, "-m", module, *map(str, arguments)]
         done = subprocess.run(command, env=os.environ | caches, cwd=cwd, capture_output=True, text=True)
-        seconds = time.perf_counter() - start
+        time_s = time.perf_counter() - start
     if done.returncode not in statuses:
         raise SystemExit(f"{' '.join(command)} failed:\n{done.stdout}{done.stderr}")
-    return Finished(seconds, done.returncode, done.stdout)
+    return Finished(time_s, done.returncode, done.stdout)
 
 
-def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+def cells(header: Sequence[str], rows: Iterable[Sequence[object]]) -> Cells:
     def cell(value: object) -> str:
         return "" if value is None else f"{value:.2f}" if isinstance(value, float) else str(value)
 
-    for row in (header, ["---"] * len(header), *rows):
-        print(f"| {' | '.join(map(cell, row))} |")
-    print(flush=True)
+    return [list(map(cell, row)) for row in (header, *rows)]
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    print(markdown(cells(header, rows)), end="\n\n", flush=True)
+
+
+def times(ratio: float | None) -> str | None:
+    return None if ratio is None else f"{ratio:.2f}x"
+
+
+def seconds(time_s: float) -> str:
+    return f"{time_s:.1f} s"
 
 
 def _random_case(tuner: Tuner, op: str, draw: random.Random) -> Case:

@@ -1,4 +1,4 @@
-"""How much of real models `tuner import` covers: the table in docs/import.md.
+"""How much of real models `tuner import` covers: the table in docs/benchmarks/import.md.
 
     python -m benchmarks.coverage [--models DIR] [--exporters BIN]
 
@@ -12,7 +12,6 @@ import argparse
 import logging
 import subprocess
 import tempfile
-import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,7 +24,7 @@ from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 from onnxruntime.transformers.optimizer import optimize_model
 from platformdirs import user_cache_path
 
-from benchmarks.common import table
+from benchmarks.record import Results
 from tuner import Tuner
 from tuner.kernel.interface import Arrays
 from tuner.onnx.report import Given, ImportReport
@@ -144,12 +143,10 @@ def _missing(report: ImportReport) -> str:
 
 def _row(subject: Subject) -> list[object]:
     if subject.path is None:
-        return [subject.title, None, None, None, "left out: give --exporters", None]
+        return [subject.title, None, None, None, "left out: give --exporters"]
     with tempfile.TemporaryDirectory() as out:
-        start = time.perf_counter()
         report = Tuner().import_model(subject.path, out, dims=subject.dims, inputs=subject.inputs)
-        seconds = time.perf_counter() - start
-    return [subject.title, report.arithmetic, report.bytes, report.cases, _missing(report), f"{seconds:.1f}"]
+    return [subject.title, report.arithmetic, report.bytes, report.cases, _missing(report)]
 
 
 def main() -> None:
@@ -159,10 +156,13 @@ def main() -> None:
     cache = user_cache_path("tuner") / "models"
     parser.add_argument("--models", type=Path, default=cache, help="where the models that it makes are kept")
     parser.add_argument("--exporters", type=Path, help="the bin folder of the exporters' environment")
-    options = parser.parse_args()
+    results = Results(parser, "benchmarks.coverage", on_gpu=False)
+    options = results.options
     logging.disable(logging.WARNING)
     rows = list(map(_row, subjects(options.models, options.exporters)))
-    table(("model", "arithmetic", "bytes", "cases", "the most costly of what is missing", "seconds"), rows)
+    results.add(
+        "import", ("model", "arithmetic", "bytes", "cases", "the most costly of what is missing"), rows
+    )
 
 
 if __name__ == "__main__":

@@ -5,8 +5,9 @@ import os
 import tempfile
 from unittest.mock import patch
 
-from benchmarks.common import CORE, table, timed
-from benchmarks.truth import judged
+from benchmarks.common import seconds, timed
+from benchmarks.record import Results
+from benchmarks.truth import JUDGED, judged
 from benchmarks.yardstick import long_times_us
 from tuner import Tuner
 from tuner.device.device import Device
@@ -39,14 +40,14 @@ def truth(case: str, studies: int, rounds: int) -> tuple[object, ...]:
         )
         configs = space.configs if len(space.configs) <= MOST_CONFIGS else list(tried.values())
         truth_us = long_times_us(device, space, configs, rounds)
-    return case, len(truth_us), min(truth_us.values()), *judged(results, truth_us, 0.02)
+    return f"`{case}`", len(truth_us), f"{min(truth_us.values()):.1f} µs", *judged(results, truth_us, 0.02)
 
 
-def core(engine: str) -> tuple[str, int, float]:
+def wait(engine: str, spec: str) -> tuple[str, int, str]:
     with tempfile.TemporaryDirectory() as folder:
-        flags = "--spec", CORE, "--all", "--engine", engine, "--json", "--db", f"{folder}/t.db"
+        flags = "--spec", spec, "--all", "--engine", engine, "--json", "--db", f"{folder}/t.db"
         done = timed("tuner", "study", *flags, cold=True)
-    return engine, len(done.json), done.seconds
+    return engine, len(done.json), seconds(done.seconds)
 
 
 def main() -> None:
@@ -55,12 +56,15 @@ def main() -> None:
     parser.add_argument("--studies", type=int, default=10)
     parser.add_argument("--rounds", type=int, default=30)
     parser.add_argument("--core", nargs="*", default=["wgpu", "dawn", "chrome"], metavar="ENGINE")
-    options = parser.parse_args()
+    parser.add_argument("--spec", default="specs/core", help="the cases that those engines tune")
+    results = Results(parser, "benchmarks.engines")
+    options = results.options
     if options.core:
-        table(("engine", "core cases that it runs", "seconds"), map(core, options.core))
+        waits = [wait(engine, options.spec) for engine in options.core]
+        results.add("engines-wait", ("engine", "cases", "time"), waits)
     if options.studies:
-        header = "case", "configs", "true best µs", "winner within 2%", "worst", "time within 3%", "worst"
-        table(header, [truth(case, options.studies, options.rounds) for case in options.cases])
+        rows = [truth(case, options.studies, options.rounds) for case in options.cases]
+        results.add("engines-truth", ("case", "configs", "best", "winner within 2%", *JUDGED), rows)
 
 
 if __name__ == "__main__":

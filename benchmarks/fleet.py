@@ -15,8 +15,9 @@ from typing import TypeVar
 
 from sqlalchemy import Connection, func, select
 
-from benchmarks.common import table
+from benchmarks.common import seconds
 from benchmarks.kills import PATIENCE_S, contents, kill, small_spec, start
+from benchmarks.record import Results
 from tests.postgres import PASSWORD, Postgres
 from tuner import Tuner
 from tuner.service.fleet import LOST_AFTER_S
@@ -114,7 +115,7 @@ def drill(server: Postgres, folder: Path, job_count: int, lost_after_s: float) -
             time.sleep(OUTAGE_S)
             server.start()
             wait_for(lambda: ended() == job_count, PATIENCE_S + 10 * job_count)
-            seconds, survivors = time.monotonic() - began, [w for w in workers if w is not victim]
+            time_s, survivors = time.monotonic() - began, [w for w in workers if w is not victim]
             left += [child for worker in survivors for child in kill(worker, signal.SIGTERM)]
 
             status, after = status_of(database), contents(target)
@@ -133,7 +134,7 @@ def drill(server: Postgres, folder: Path, job_count: int, lost_after_s: float) -
             if any(faults.values()):
                 print(output, file=sys.stderr)
             resumed = sum(job.attempts > 1 for job in status.jobs)
-            return Drill(seconds, done, resumed, after.trials.total(), faults)
+            return Drill(time_s, done, resumed, after.trials.total(), faults)
     finally:
         for worker in workers:
             worker.kill()
@@ -153,15 +154,24 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--jobs", type=int, default=100, help="an even number, 8 or more")
     parser.add_argument("--lost-after", type=float, default=LOST_AFTER_S)
-    options, server = parser.parse_args(), Postgres()
+    results = Results(parser, "benchmarks.fleet")
+    options, server = results.options, Postgres()
     try:
         with tempfile.TemporaryDirectory() as folder:
             found = drill(server, Path(folder), options.jobs, options.lost_after)
     finally:
         server.remove()
-    figures = {"seconds": found.seconds, **found.done, "resumed": found.resumed, "trials": found.trials}
-    table([*figures, *found.faults], [[*figures.values(), *found.faults.values()]])
-    sys.exit(any(found.faults.values()))
+    figures = {
+        "jobs done": found.done.total(),
+        "by the wrong class": found.faults["wrong class"],
+        "resumed": found.resumed,
+        "trials stored": f"{found.trials} of {options.jobs * CONFIGS}",
+        "lost": found.faults["lost"],
+        "doubled": found.faults["doubled"],
+        "time": seconds(found.seconds),
+    }
+    results.add("fleet", list(figures), [list(figures.values())])
+    sys.exit(", ".join(f"{fault}: {count}" for fault, count in found.faults.items() if count) or 0)
 
 
 if __name__ == "__main__":

@@ -5,7 +5,8 @@ import statistics
 import tempfile
 from pathlib import Path
 
-from benchmarks.common import CORE, described, random_specs, table
+from benchmarks.common import CORE, described, random_specs, table, times
+from benchmarks.record import Results
 from benchmarks.yardstick import long_times_us
 from tuner import Tuner
 from tuner.device.device import Device
@@ -19,7 +20,8 @@ def main() -> None:
     parser.add_argument("--tuned-db", help="keep the studies of the random shapes here")
     parser.add_argument("--shapes", type=int, default=20)
     parser.add_argument("--seed", type=int, default=2)
-    options = parser.parse_args()
+    results = Results(parser, "benchmarks.guesses")
+    options = results.options
     rows = []
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
@@ -51,8 +53,12 @@ def main() -> None:
                     )
                 )
     table(("shape", "source", "guess µs", "/ tuned winner", "/ default"), rows)
-    median, worst = statistics.median(row[3] for row in rows), max(row[4] for row in rows)
-    print(f"against the tuned winner, median: {median:.3f}x; against the default, worst: {worst:.3f}x")
+    ratios = {"the tuned winner": [row[3] for row in rows], "the default config": [row[4] for row in rows]}
+    results.add(
+        "guesses",
+        ("the guess's time over that of", "median", "worst"),
+        [(other, times(statistics.median(own)), times(max(own))) for other, own in ratios.items()],
+    )
 
 
 if __name__ == "__main__":

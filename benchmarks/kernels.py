@@ -18,6 +18,7 @@ from benchmarks.common import CORE, described, random_specs
 from benchmarks.kernel_report import remarks, report
 from benchmarks.kernel_rows import LARGE_BYTES, Row, Rows, Tuned
 from benchmarks.model_sizes import drawn_specs
+from benchmarks.record import Results
 from tuner import Tuner, TunerError, paths
 from tuner.device.device import Device
 from tuner.kernel import Plan, matrix_shape
@@ -30,8 +31,10 @@ from tuner.search.runner import tune_all
 if TYPE_CHECKING:
     from benchmarks.versus import Versus
 
-GROUPS = ("models", "square", "drawn", "core", "more", "random")
-SQUARE = "matmul-f16-square-4096"
+GROUPS = ("models", "drawn", "matmul", "core", "more", "random")
+_NAMED_BY_OP = ("models", "drawn", "matmul", "more")
+MOVING_MEMORY = ("elementwise", "permute", "reduce")
+"""The kernels whose cases in specs/more are the group `more`."""
 Winners = Mapping[str, tuple[Tuned, Plan]]
 """By label."""
 
@@ -163,11 +166,11 @@ def cases_of(group: str, options: argparse.Namespace, folder: Path) -> Iterator[
         make, count = (random_specs, 15) if group == "random" else (drawn_specs, 30)
         spec = make(folder / group, count, options.seed)
     else:
-        built_in = {"core": CORE, "square": paths.SPECS / "more" / "MatMul.json"}
+        built_in = {"core": CORE, "matmul": paths.SPECS / "more" / "MatMul.json"}
         spec = built_in.get(group, paths.SPECS / group) if group in GROUPS else Path(group)
     tuner = Tuner(spec=spec)
     ops = [tuner.catalog.find(op).kernel.op for op in options.op or ()]
-    for entry in tuner.cases(*[SQUARE] * (group == "square")):
+    for entry in tuner.cases():
         case = entry.case
         if entry.op not in (ops or [entry.op]) or not any(
             text in entry.name for text in options.case or [""]
@@ -177,9 +180,13 @@ def cases_of(group: str, options: argparse.Namespace, folder: Path) -> Iterator[
             say(f"{entry.label} is left out: {entry.unsupported}")
         elif case.size_bytes >= options.large * LARGE_BYTES:
             loaded = tuner.catalog.ops[entry.op]
+            if group == "more" and loaded.folder.name not in MOVING_MEMORY:
+                continue
             # The products share their tiles, but each has a peer of its own.
             family = entry.op if loaded.folder.name == "matmul" else loaded.folder.name
-            name = described(case) if group == "random" else entry.label
+            name = (
+                described(case) if group == "random" else entry.name if group in _NAMED_BY_OP else entry.label
+            )
             dtype = "float16" if case.has_float16 else case.dtype
             yield entry, Row(group, family, name, dtype, case.size_bytes, loaded.kernel.operations(case))
 
@@ -204,6 +211,8 @@ def measure(rows: Rows, options: argparse.Namespace, folder: Path) -> None:
                 rows.add(bench.from_memory(entry, done))
     if time.monotonic() >= deadline:
         say(f"the budget ran out, with {len(missing)} cases to go")
+        # A part must not replace a whole table.
+        options.record = False
 
 
 def parser() -> argparse.ArgumentParser:
@@ -232,7 +241,8 @@ def parser() -> argparse.ArgumentParser:
 
 
 def main() -> None:
-    options = parser().parse_args()
+    results = Results(parser(), "benchmarks.kernels")
+    options = results.options
     if options.batch < 1 or (options.report and not (options.json and options.json.is_file())):
         raise SystemExit("--batch must be 1 or more, and --report needs the file of --json")
     rows = Rows.kept_in(options.json)
@@ -241,7 +251,7 @@ def main() -> None:
             measure(rows, options, Path(folder))
     for group in options.groups:
         if own := [row for row in rows.values() if row.group == group]:
-            report(group, own)
+            report(group, own, results)
 
 
 if __name__ == "__main__":

@@ -71,16 +71,19 @@ def pages() -> Iterator[Path]:
     yield from sorted((ROOT / "docs").rglob("*.md"))
 
 
-def main() -> None:
+def fill_all() -> list[str]:
+    """Gives a line for each page that asks for a figure which the files do not have."""
+    problems = []
     for page in pages():
         try:
             text = filled(page)
         except (LookupError, FileNotFoundError) as error:
-            raise SystemExit(f"{page.relative_to(ROOT)}: {error}") from None
-        if text != page.read_text(encoding="utf-8"):
-            page.write_text(text, encoding="utf-8")
-            print(f"renewed {page.relative_to(ROOT)}")
+            problems.append(f"{page.relative_to(ROOT)} is not filled: {error}")
+        else:
+            if text != page.read_text(encoding="utf-8"):
+                page.write_text(text, encoding="utf-8")
+    return problems
 
 
 if __name__ == "__main__":
-    main()
+    raise SystemExit("\n".join(fill_all()) or 0)

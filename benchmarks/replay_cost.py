@@ -1,10 +1,14 @@
 """What the sampler itself costs, on synthetic spaces of growing size: python -m benchmarks.replay_cost"""
 
+import argparse
 import itertools
 import math
 import random
 import time
 
+from threadpoolctl import threadpool_limits
+
+from benchmarks.record import Results
 from tuner.model.case import Config
 from tuner.search.proposals import BATCH, Proposals
 
@@ -22,11 +26,16 @@ def cost_s(configs: list[Config], trials: int, batch_size: int) -> float:
 
 
 def main() -> None:
+    results = Results(argparse.ArgumentParser(description=__doc__), "benchmarks.replay_cost", on_gpu=False)
     points = random.Random(0).sample(list(itertools.product(VALUES, repeat=len(KNOBS))), 100_000)
     configs: list[Config] = [dict(zip(KNOBS, point, strict=True)) for point in points]
-    print(f"256 configs, asked for whole: {cost_s(configs[:256], 256, 256):.3f} s of CPU")
-    for size in (5_000, 20_000, 100_000):
-        print(f"{size} configs, 200 trials: {cost_s(configs[:size], 200, BATCH):.2f} s of CPU")
+    searches = [(256, 256, 256), *((size, 200, BATCH) for size in (5_000, 20_000, 100_000))]
+    with threadpool_limits(1):
+        rows = [
+            (f"{size:,}", trials, f"{cost_s(configs[:size], trials, batch):.3f} s")
+            for size, trials, batch in searches
+        ]
+    results.add("replay-cost", ("configs", "trials", "CPU time"), rows)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""What a fresh study sends and receives, and what a slow network adds to it. docs/traffic.md has results."""
+"""What a fresh study sends and receives, and what a slow network adds to it."""
 
 import argparse
 import tempfile
@@ -9,7 +9,9 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-from benchmarks.common import table
+from benchmarks.common import seconds
+from benchmarks.record import Results
+from benchmarks.tables import ROOT
 from tuner import Observer, Tuner
 from tuner.device.device import Device
 from tuner.device.engines import LOCAL
@@ -18,6 +20,23 @@ from tuner.model.adapter import DEFAULT_ENGINE
 from tuner.model.case import Entry
 from tuner.search.options import Options, Problem
 from tuner.search.runner import tune_all
+
+TYPICAL = (
+    "clip-f16-8m",
+    "sin-f16-1m-vec4",
+    "depthtospace-f16-1x256x64x64",
+    "reducelogsumexp-axis0-f32-1024x512",
+    "fullreduce-single-lane-r3-101x101x101-numel-not-mult4",
+    "matmul-f32-odd-197x771x1001",
+)
+COSTLY = (
+    "matmul-f16-attention-2x12x512x64x512",
+    "histogram-100k-into-256",
+    "rmsnorm-f16-512x4096",
+    "mha-f32-packed-range-h4x32",
+    "skip-layernorm-f32-range-384",
+)
+COSTLY_KERNELS = [ROOT / "examples" / name for name in ("histogram", "rmsnorm")]
 
 
 @dataclass
@@ -74,52 +93,46 @@ class Metered:
         self._engine.close()
 
 
+def metered_study(tuner: Tuner, entry: Entry, options: argparse.Namespace) -> tuple[Traffic, float]:
+    """And its time in seconds."""
+    traffic, delay_s, start = Traffic(), options.delay_ms / 1e3, time.perf_counter()
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        Tuner(Path(folder, "traffic.db")) as store,
+        Device(options.adapter, engine=lambda: Metered(LOCAL[options.engine](), traffic, delay_s)) as device,
+    ):
+        query, chosen = store.query(create=True), Options(trials=options.trials)
+        for outcome in tune_all(lambda: query, device, tuner.catalog, [entry], chosen, Observer()):
+            if isinstance(outcome, Problem):
+                raise SystemExit(f"{entry.name}: {outcome.error}")
+    return traffic, time.perf_counter() - start
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cases", nargs="*")
+    parser.add_argument("cases", nargs="*", help="by default, those of docs/benchmarks/traffic.md")
     parser.add_argument("--spec", action="append", default=[])
     parser.add_argument("--kernel", action="append", default=[])
     parser.add_argument("--engine", choices=list(LOCAL), default=DEFAULT_ENGINE)
     parser.add_argument("--adapter")
     parser.add_argument("--trials", type=int)
     parser.add_argument("--delay-ms", type=float, default=0.0, help="how late every reply comes")
-    arguments = parser.parse_args()
-
-    def study(entry: Entry) -> tuple[Traffic, float]:
-        traffic, delay_s, start = Traffic(), arguments.delay_ms / 1e3, time.perf_counter()
-        with (
-            tempfile.TemporaryDirectory() as folder,
-            Tuner(Path(folder, "traffic.db")) as store,
-            Device(
-                arguments.adapter, engine=lambda: Metered(LOCAL[arguments.engine](), traffic, delay_s)
-            ) as device,
-        ):
-            query, options = store.query(create=True), Options(trials=arguments.trials)
-            for outcome in tune_all(lambda: query, device, tuner.catalog, [entry], options, Observer()):
-                if isinstance(outcome, Problem):
-                    raise SystemExit(f"{entry.name}: {outcome.error}")
-        return traffic, time.perf_counter() - start
-
-    def row(entry: Entry) -> list[object]:
-        traffic, seconds = study(entry)
-        size_bytes = entry.case.size_bytes
+    parser.add_argument("--costly", action="store_true", help="take the cases that send the most")
+    results = Results(parser, "benchmarks.traffic")
+    options = results.options
+    tuner = Tuner(spec=options.spec, kernel=options.kernel + COSTLY_KERNELS * options.costly)
+    usual = COSTLY if options.costly else () if options.spec or options.kernel else TYPICAL
+    sizes, waits = [], []
+    for entry in tuner.cases(*options.cases or usual):
+        traffic, time_s = metered_study(tuner, entry, options)
+        name, size_bytes = f"`{entry.name}`", entry.case.size_bytes
         parts = size_bytes, traffic.written_bytes, traffic.read_bytes, traffic.json_bytes
-        ratio = traffic.total_bytes / size_bytes
-        return [
-            entry.name,
-            *(part / 1e6 for part in parts),
-            ratio,
-            traffic.round_trips,
-            seconds,
-            traffic.delayed_s,
-        ]
-
-    tuner = Tuner(spec=arguments.spec, kernel=arguments.kernel)
-    sizes = ["its MB", "MB written", "MB read", "MB of JSON"]
-    table(
-        ["case", *sizes, "ratio", "round trips", "seconds", "added by the delay"],
-        map(row, tuner.cases(*arguments.cases)),
-    )
+        sizes.append((name, *(part / 1e6 for part in parts), traffic.total_bytes / size_bytes))
+        waits.append((name, traffic.round_trips, seconds(time_s), seconds(traffic.delayed_s)))
+    header = "case", "its MB", "MB written", "MB read", "MB of JSON", "ratio"
+    results.add("traffic-costly" if options.costly else "traffic-bytes", header, sizes)
+    if options.delay_ms:
+        results.add("traffic-delay", ("case", "round trips", "study", "waiting for replies"), waits)
 
 
 if __name__ == "__main__":

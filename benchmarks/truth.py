@@ -7,13 +7,16 @@ from collections.abc import Mapping, Sequence
 from importlib.util import find_spec
 from typing import Any
 
-from benchmarks.common import CORE, TRIO, table, timed
+from benchmarks.common import CORE, TRIO, timed
+from benchmarks.record import Results
 from benchmarks.yardstick import long_times_us
 from tuner import Tuner
 from tuner.device.device import Device
 from tuner.kernel.space import Space, config_key, knobs_for
 
 IDLE_S = 5
+JUDGED = ("worst winner", "time within 3%", "worst time")
+"""The last three columns of `judged`."""
 
 
 def exhaustive_us(case: str, flags: Sequence[str], rounds: int) -> dict[str, float]:
@@ -47,7 +50,8 @@ def main() -> None:
     parser.add_argument("--studies", type=int, default=10)
     parser.add_argument("--peer-runs", type=int, default=5)
     parser.add_argument("--rounds", type=int, default=100)
-    options = parser.parse_args()
+    results = Results(parser, "benchmarks.truth")
+    options = results.options
     rows = []
     for case in options.cases:
         flags, ours = TRIO.get(case, []), []
@@ -56,13 +60,13 @@ def main() -> None:
             with tempfile.TemporaryDirectory() as folder:
                 ours += timed("tuner", "study", case, *flags, "--json", "--db", f"{folder}/t.db").json
         truth_us = exhaustive_us(case, flags, options.rounds)
-        rows.append((case, min(truth_us.values()), "tuner", *judged(ours, truth_us)))
+        rows.append((f"`{case}`", "tuner", *judged(ours, truth_us)))
         if find_spec("kernel_tuner") and options.peer_runs:
             theirs = [
                 timed("benchmarks.kernel_tuner_peer", case, *flags).json for _ in range(options.peer_runs)
             ]
-            rows.append(("", None, "Kernel Tuner", *judged(theirs, truth_us)))
-    table(("case", "true best µs", "by", "winner within 1%", "worst", "time within 3%", "worst"), rows)
+            rows.append((f"`{case}`", "Kernel Tuner", *judged(theirs, truth_us)))
+    results.add("truth", ("case", "by", "winner within 1%", *JUDGED), rows)
 
 
 if __name__ == "__main__":

@@ -12,9 +12,12 @@ from pathlib import Path
 import numpy as np
 import psutil
 
-from benchmarks.common import CORE, TRIO, Finished, table, timed
+from benchmarks.common import TRIO, Finished, seconds, timed
+from benchmarks.record import Results
 from tuner import Tuner
 
+FIRST = "clip-f16-8m"
+Line = tuple[object, ...]
 _numbers = count()
 
 
@@ -22,7 +25,7 @@ def study(folder: Path, *arguments: object, cold: bool = False) -> Finished:
     return timed("tuner", "study", *arguments, "--json", "--db", folder / f"{next(_numbers)}.db", cold=cold)
 
 
-def first_study(folder: Path) -> None:
+def _first_study(folder: Path) -> Line:
     """The memory is the peak of the sum over both processes."""
     peak_bytes, done = [0], threading.Event()
 
@@ -35,72 +38,69 @@ def first_study(folder: Path) -> None:
             except psutil.NoSuchProcess:
                 continue
 
-    threading.Thread(target=watch).start()
-    seconds = [study(folder, "clip-f16-8m", cold=True).seconds for _ in range(3)]
+    threading.Thread(target=watch, daemon=True).start()
+    time_s = statistics.median(study(folder, FIRST, cold=True).seconds for _ in range(3))
     done.set()
-    table(
-        ("`tuner study clip-f16-8m`, cold: median s", "longest s", "peak MB"),
-        [(statistics.median(seconds), max(seconds), max(peak_bytes) // 10**6)],
-    )
+    return f"`tuner study {FIRST}`", seconds(time_s), f"{max(peak_bytes) // 10**6} MB of memory at the peak"
 
 
-def beside_kernel_tuner(folder: Path) -> None:
+def _all_of(folder: Path, spec: str) -> Line:
+    done = study(folder, "--all", "--spec", spec, cold=True)
+    detail = f"{len(done.json)} cases, {sum(row['new_trials'] for row in done.json):,} trials"
+    return f"`tuner study --all --spec {spec}`", seconds(done.seconds), detail
+
+
+def _running(folder: Path, size: int) -> Line:
+    x = np.linspace(-5, 5, size, dtype=np.float32)
+    np.save(folder / "x.npy", x)
+    files = ("--input", f"x={folder / 'x.npy'}", "--output", f"y={folder / 'y.npy'}")
+    with Tuner(folder / "run.db") as tuner:
+        tuner.run("Tanh", {"x": x})
+        start = time.perf_counter()
+        tuner.run("Tanh", {"x": x})
+        detail = f"a repeated `Tuner.run` takes {(time.perf_counter() - start) * 1e3:.0f} ms"
+    done = timed("tuner", "run", "Tanh", *files, "--db", folder / "run.db")
+    return f"`tuner run Tanh` on {size:,} elements", seconds(done.seconds), detail
+
+
+def _beside_kernel_tuner(folder: Path, case: str) -> Line:
     """Both run with the shader cache as our first, untimed run leaves it."""
-    rows = []
-    for case, space in TRIO.items():
-        ours = sorted([study(folder, case, *space) for _ in range(4)][1:], key=lambda run: run.seconds)[1]
-        verified, bare = (
-            timed("benchmarks.kernel_tuner_peer", case, *space, *flag) for flag in (["--verify"], [])
-        )
-        assert verified.json["trials"] == ours.json[0]["trials"], "the spaces differ"
-        rows.append(
-            (
-                case,
-                verified.json["trials"],
-                ours.seconds,
-                verified.seconds,
-                verified.seconds / ours.seconds,
-                bare.seconds,
-            )
-        )
-    table(("case", "configs", "tuner s", "Kernel Tuner s", "sooner by", "Kernel Tuner, unverified s"), rows)
-
-
-def all_core(folder: Path) -> None:
-    done = study(folder, "--all", "--spec", CORE, cold=True)
-    table(
-        ("core cases, cold", "trials", "s"),
-        [(len(done.json), sum(row["new_trials"] for row in done.json), done.seconds)],
+    space = TRIO.get(case, [])
+    ours = sorted([study(folder, case, *space) for _ in range(4)][1:], key=lambda run: run.seconds)[1]
+    verified, bare = (
+        timed("benchmarks.kernel_tuner_peer", case, *space, *flag) for flag in (["--verify"], [])
     )
-
-
-def running(folder: Path) -> None:
-    rows = []
-    for size in (1000, 30_000_001):
-        x = np.linspace(-5, 5, size, dtype=np.float32)
-        np.save(folder / "x.npy", x)
-        files = ("--input", f"x={folder / 'x.npy'}", "--output", f"y={folder / 'y.npy'}")
-        with Tuner(folder / "run.db") as tuner:
-            tuner.run("Tanh", {"x": x})
-            start = time.perf_counter()
-            tuner.run("Tanh", {"x": x})
-            again_ms = (time.perf_counter() - start) * 1e3
-        rows.append(
-            (size, timed("tuner", "run", "Tanh", *files, "--db", folder / "run.db").seconds, again_ms)
-        )
-    table(("Tanh: elements", "`tuner run` s", "`Tuner.run`, repeated ms"), rows)
+    assert verified.json["trials"] == ours.json[0]["trials"], "the spaces differ"
+    sooner = verified.seconds / ours.seconds
+    return (
+        f"`{case}`",
+        verified.json["trials"],
+        seconds(ours.seconds),
+        seconds(verified.seconds),
+        f"{sooner:.{0 if sooner >= 10 else 1}f}x",
+        seconds(bare.seconds),
+    )
 
 
 def main() -> None:
-    parts = {"first": first_study, "peer": beside_kernel_tuner, "core": all_core, "run": running}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=list(parts), help=", ".join(parts))
-    with tempfile.TemporaryDirectory() as folder:
-        for name in parser.parse_args().parts:
-            if name == "peer" and find_spec("kernel_tuner") is None:
-                print("skipped the peer: Kernel Tuner is not installed; pip install -e '.[peers]'\n")
-            else:
-                parts[name](Path(folder))
+    parser.add_argument("--only", choices=("commands", "peer"))
+    parser.add_argument("--spec", default="specs/core", help="the cases that one command tunes")
+    parser.add_argument("--cases", nargs="+", default=list(TRIO), help="core cases, for Kernel Tuner")
+    results = Results(parser, "benchmarks.wait")
+    options = results.options
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        if options.only != "peer":
+            lines = [_first_study(folder), _all_of(folder, options.spec)]
+            lines += [_running(folder, size) for size in (1000, 30_000_001)]
+            results.add("wait-commands", ("command", "time", "detail"), lines)
+        if options.only != "commands":
+            if find_spec("kernel_tuner") is None:
+                raise SystemExit("Kernel Tuner is not installed: pip install -e '.[peers]'")
+            peer = "Kernel Tuner, verifying", "sooner by", "Kernel Tuner, not verifying"
+            lines = [_beside_kernel_tuner(folder, case) for case in options.cases]
+            results.add("wait-peer", ("case", "configs", "tuner", *peer), lines)
 
 
 if __name__ == "__main__":

@@ -10,9 +10,9 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from benchmarks.common import table
 from benchmarks.mutation.subjects import BUILT_IN, PLAIN, Call
 from benchmarks.mutation.trial import PLAIN_FOLDER, Fate, fates
+from benchmarks.record import Results
 from tuner import Observer, Tuner
 from tuner.device.device import Device
 from tuner.search.runner import session
@@ -57,37 +57,35 @@ def _cause(one: Fate) -> str:
     return next(cause for words, cause in _CAUSES.items() if words in one.verdict.message)
 
 
+def report(found: Sequence[Fate], results: Results) -> None:
+    mutants = [(one.bug.kind, one) for one in found if one.bug]
+    rows = []
+    for kind in [*sorted({kind for kind, _ in mutants}), "all"]:
+        own = [one for other, one in mutants if kind in (other, "all")]
+        passed, alike = sum(one.passed for one in own), sum(one.alike for one in own)
+        rows.append((kind, len(own), len(own) - passed, alike, passed - alike))
+    results.add("bugs", ("bug", "mutants", "refused", "passed: same outputs", "passed: others"), rows)
+    causes = Counter(_cause(one) for _, one in mutants if not one.passed)
+    results.add("bugs-causes", ("refused for", "mutants"), causes.most_common())
+    sound = [one.passed for one in found if not one.bug and one.call in PLAIN]
+    results.add("bugs-sound", ("sound shaders", "accepted"), [(len(sound), sum(sound))])
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("ops", nargs="*", help="only these")
     parser.add_argument("--share", type=float, default=1.0, help="of the possible bugs to plant")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--list", action="store_true", help="print every mutant that passes")
-    options = parser.parse_args()
+    results = Results(parser, "benchmarks.mutation")
+    options = results.options
     calls = [call for call in PLAIN + BUILT_IN if call.op in options.ops or not options.ops]
     found = run(calls, options.share, options.seed)
-
-    mutants = [(one.bug.kind, one) for one in found if one.bug]
-    rows = []
-    for kind in [*sorted({kind for kind, _ in mutants}), "all"]:
-        own = [one for other, one in mutants if kind in (other, "all")]
-        plain, passed = sum(one.call in PLAIN for one in own), sum(one.passed for one in own)
-        alike = sum(one.alike for one in own)
-        rows.append((kind, len(own) - plain, plain, len(own) - passed, alike, passed - alike))
-    table(("bug", "built-in", "plain", "refused", "passed: same outputs", "passed: others"), rows)
-    table(
-        ("refused for", "mutants"), Counter(_cause(one) for _, one in mutants if not one.passed).most_common()
-    )
-    sound = [one for one in found if not one.bug and one.call in PLAIN]
-    unexplained = surprises(found)
-    table(
-        ("sound rewrites", "accepted", "surprises"),
-        [(len(sound), sum(o.passed for o in sound), len(unexplained))],
-    )
-    for _, one in mutants if options.list else ():
+    report(found, results)
+    for one in found if options.list else ():
         if one.bug and one.passed:
             print(f"{one.call} {one.config}: {one.bug.line}")
-    raise SystemExit("\n".join(unexplained) or 0)
+    raise SystemExit("\n".join(surprises(found)) or 0)
 
 
 if __name__ == "__main__":

@@ -3,13 +3,14 @@
 import json
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import onnxruntime
 import pytest
 
-from benchmarks import model_calls
-from benchmarks.kernel_report import remarks, report
+from benchmarks import model_calls, tables
+from benchmarks.kernel_report import remarks, tables_of
 from benchmarks.kernel_rows import Beside, Row, Rows, Theirs, Tuned
 from benchmarks.versus import difference
 from tests.engines import engine_at_hand
@@ -24,13 +25,22 @@ def row(name, kernels, portable, matrix=None):
     return Row("g", "F", name, "float32", 10**6, 0, portable, matrix, ort=Theirs("NCHW", kernels, 5.0))
 
 
-def test_the_offset_counts_once_and_portable_leads_leave_out_matrix_units(capsys):
+def test_the_offset_counts_once_and_portable_leads_leave_out_matrix_units():
     plain = row("plain", [("Copy", 15.0), ("Attend", 30.0)], tuned(20.0))
     units = row("units", [("SubgroupMatrixMatMul", 80.0)], tuned(160.0), tuned(10.0))
     assert (plain.lead(plain.with_units), units.lead(units.with_units)) == (2, 8)
-    report("g", [plain, units])
-    assert "| all | 2 | 2 | 4.00 | 2.00 | 2.00 | 2.00 | 2.00 | 2.00 |" in capsys.readouterr().out
+    overall = tables_of("g", [plain, units])["g-leads"][-1]
+    assert list(overall.values()) == ["all", 2, 2, "4.00x", *["2.00x"] * 5]
     assert not [*remarks(plain), *remarks(units)]
+
+
+@pytest.mark.parametrize("group", ["models", "drawn", "matmul", "core", "more", "random", "published"])
+def test_a_run_would_renew_every_column_of_the_docs(group):
+    full = replace(row("full", [("Sum", 20.0)], tuned(20.0), tuned(10.0)), from_memory=tuned(30.0))
+    made, stored = tables_of(group, [full]), [path.stem for path in tables.DATA.glob(f"{group}*.csv")]
+    assert stored
+    for name in stored:
+        assert set(tables.read(name)[0]) <= set(made[name][0])
 
 
 def test_a_slower_or_different_winner_is_pointed_out():
