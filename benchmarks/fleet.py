@@ -168,9 +168,9 @@ def main() -> None:
         "trials stored": f"{found.trials} of {options.jobs * CONFIGS}",
         "lost": found.faults["lost"],
         "doubled": found.faults["doubled"],
-        "time": seconds(found.seconds),
     }
     results.add("fleet", list(figures), [list(figures.values())])
+    print(f"It took {seconds(found.seconds)}.", file=sys.stderr)
     sys.exit(", ".join(f"{fault}: {count}" for fault, count in found.faults.items() if count) or 0)
 
 
