@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -18,6 +19,19 @@ def _away_from_the_users_database(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TUNER_DB", str(tmp_path_factory.mktemp("default") / "tuner.db"))
         yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_locks(tmp_path_factory):
+    """Keeps each pytest process and its children from waiting for other tuners. Gives their variables."""
+    folder = tmp_path_factory.mktemp("locks")
+    paths = [Path(__file__).with_name("startup"), Path(__file__).parents[1]]
+    variables = {"TEST_LOCK_FOLDER": str(folder), "PYTHONPATH": os.pathsep.join(map(str, paths))}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("tuner.device.locks._folder", lambda: folder)
+        for name, value in variables.items():
+            patch.setenv(name, value)
+        yield variables
 
 
 @pytest.fixture(scope="session")

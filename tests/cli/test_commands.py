@@ -9,8 +9,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from filelock import FileLock
 
+from tuner.device.locks import machine_lock
 from tuner.model.ids import content_id
 
 ROOT = Path(__file__).parents[2]
@@ -212,7 +212,7 @@ def test_the_example_kernel_tunes(cli):
     assert "wrong" not in done.stderr
 
 
-def test_nightly_in_a_bare_environment_continues_where_it_stopped(spec, tmp_path):
+def test_nightly_in_a_bare_environment_continues_where_it_stopped(spec, tmp_path, own_locks):
     narrow = {"tunables": {"WORKGROUP_SIZE": 64, "VARIANT": "vec4", "ITEMS": 1}}
     cases = [exp_case(f"c{count}", count=count, **narrow) for count in (10, 20, 30)]
     cases[2]["bench"]["primary"] = True
@@ -232,14 +232,14 @@ def test_nightly_in_a_bare_environment_continues_where_it_stopped(spec, tmp_path
             "--json",
             *options,
         ]
-        done = subprocess.run(command, env={}, cwd=ROOT, capture_output=True, text=True, timeout=120)
+        done = subprocess.run(command, env=own_locks, capture_output=True, text=True, timeout=120)
         assert done.returncode == status, done.stderr
         return json.loads(done.stdout)
 
     assert [night(spec(*cases), "--budget", "0.001")[0]["tuned"] for _ in range(2)] == [["c30"], ["c10"]]
     (summary,) = night(spec(broken, *cases), status=1)
     assert summary["tuned"] == ["c20"] and [problem["case"] for problem in summary["problems"]] == ["broken"]
-    with FileLock(f"/tmp/tuner-nightly-{content_id(str(database))}-wgpu.lock"):
+    with machine_lock(f"nightly-{content_id(str(database))}-wgpu"):
         assert night(spec(*cases)) == []
 
 
@@ -252,7 +252,7 @@ def test_the_wheel_works_outside_the_checkout(tmp_path):
     assert {path.name for path in site.iterdir() if path.suffix != ".dist-info"} == {"tuner", "bin"}
 
     environment = os.environ | {
-        "PYTHONPATH": str(site),
+        "PYTHONPATH": os.pathsep.join([str(site), str(ROOT / "tests" / "startup")]),
         "XDG_DATA_HOME": str(tmp_path / "data"),
         "TUNER_DB": "",
     }

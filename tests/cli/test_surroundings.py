@@ -4,7 +4,6 @@ import json
 import os
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,7 +13,6 @@ from tuner.errors import UsageError
 from tuner.store.database import Database
 from tuner.store.location import clear_of_databases
 
-ROOT = Path(__file__).parents[2]
 GUESS = "best --op Exp --shape 4"
 STUDY = "study --spec Exp.json --all --trials 1"
 
@@ -34,7 +32,7 @@ def shell(tmp_path):
         done = subprocess.run(
             ["sh", "-c", f'tuner() {{ {humble} "$0" -m tuner "$@"; }}; {line}', sys.executable],
             cwd=tmp_path,
-            env=os.environ | {"TUNER_DB": str(tmp_path / "tuner.db"), "PYTHONPATH": str(ROOT)},
+            env=os.environ | {"TUNER_DB": str(tmp_path / "tuner.db")},
             capture_output=True,
             text=True,
             timeout=300,

@@ -1,10 +1,13 @@
 """Who waits for whom on a card, under each engine."""
 
+import subprocess
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import replace
 from itertools import permutations
+from pathlib import Path
 
 import pytest
 
@@ -40,7 +43,7 @@ SAME_CARD = [
 
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
-    """Away from the machine's real tuners."""
+    """Without the files that earlier tests have left."""
     monkeypatch.setattr(locks, "_folder", lambda: tmp_path)
     monkeypatch.setattr(CardLock, "LEND_AFTER_S", 0)
     return tmp_path
@@ -96,3 +99,10 @@ def test_an_invited_device_leaves_no_file(folder):
     with turn(ADAPTERS["visitor"]):
         assert list(folder.iterdir())
     assert not list(folder.iterdir())
+
+
+def test_a_shell_and_cron_share_their_locks(tmp_path):
+    script = "from tuner.device.locks import machine_lock; print(machine_lock('card').lock_file)"
+    for environment in ({"TMPDIR": str(tmp_path)}, {}):
+        command, root = [sys.executable, "-c", script], Path(__file__).parents[2]
+        assert subprocess.check_output(command, env=environment, cwd=root) == b"/tmp/tuner-card.lock\n"

@@ -1,0 +1,1 @@
+import own_locks  # noqa: F401
