@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from tuner.cli.output import say
 from tuner.model.case import Entry
-from tuner.model.display import duration
+from tuner.model.display import counted, duration
 from tuner.search.options import Observer
 
 if TYPE_CHECKING:
@@ -48,17 +48,18 @@ class Progress(Observer):
 
     def stored(self, count: int, best_us: float | None) -> None:
         self._done += count
-        count_text, best = str(self._done), f"best {duration(best_us)}" if best_us else "none good yet"
+        best = f"best {duration(best_us)}" if best_us else "none good yet"
         if self._target is None:
+            trials = counted(self._done, "trial")
             best += " at the largest sizes"
         else:
             # A search goes past its target while no config passes.
             self._target = max(self._target, self._done)
-            count_text += f"/{self._target}"
+            trials = f"{self._done}/{self._target} trials"
         if self._bar:
             self._bar.update(self._bar.task_ids[0], completed=self._done, total=self._target, best=best)
         elif not self._quiet:
-            say(f"{self._name}: {count_text} trials, {best}")
+            say(f"{self._name}: {trials}, {best}")
 
     def end(self) -> None:
         if self._bar:
