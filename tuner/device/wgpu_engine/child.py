@@ -48,6 +48,10 @@ def main() -> None:
 
     inbox = _Inbox()
 
+    from tuner.device.wgpu_engine.c_types import parse_only_named_typedefs
+
+    parse_only_named_typedefs()
+
     from tuner.device.wgpu_engine.interpreter import Interpreter
 
     interpreter = Interpreter()
