@@ -6,9 +6,12 @@ BIN := .venv/bin
 study: .venv/.base driver
 	$(BIN)/tuner study clip-f16-8m
 
+# The tests start Python hundreds of times, and under $PYTHONDONTWRITEBYTECODE each would compile tuner anew.
+# A file's tests stay in one process, and files in their order, because neighbours share servers and browsers.
 test: .venv/.dev tests/js/node_modules .venv/lavapipe
 	scripts/apt-install libvulkan1 mesa-vulkan-drivers libegl1 libgl1-mesa-dri postgresql pgbouncer chromium gcc g++
-	$(BIN)/pytest
+	$(BIN)/python -m compileall -q tuner kernels migrations benchmarks
+	$(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist loadfile --no-loadscope-reorder
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
