@@ -59,6 +59,11 @@ def test_a_seldom_tried_value_says_so_unless_it_is_the_best():
     assert [level.evidence for level in of("A", trials).levels] == ["seldom tried", "timed", "timed"]
 
 
+def test_a_single_trial_is_firm_only_beside_the_best_config():
+    trials = [trial(10, A=1, B=1), trial(20, A=2, B=1), trial(90, A=3, B=2)]
+    assert [level.evidence for level in of("A", trials).levels] == ["timed", "timed", "seldom tried"]
+
+
 def test_dropped_configs_count_and_failed_ones_do_not():
     trials = [trial(10, A=1), trial(300, "too_slow", A=2), trial(1, "wrong", A=4)]
     assert [(one.evidence, one.slowdown) for one in of("A", trials).levels] == [

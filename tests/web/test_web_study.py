@@ -257,6 +257,17 @@ def test_an_earlier_result_names_its_first_trial_as_the_default_only_if_the_time
             assert "The floor, 95.00 µs, is the dashed line" in view.search.chart.caption
 
 
+def test_a_study_records_its_default_config_even_outside_its_space(tmp_path, cli):
+    specs = write_specs(tmp_path / "specs", Exp=[spec_case("small", [64], 1)], facts={})
+    narrowed = "--set", "WORKGROUP_SIZE=64", "--trials", "1"
+    cli("study", "small", "--spec", specs, "--db", tmp_path / "t.db", *narrowed)
+    with Tuner(tmp_path / "t.db", spec=specs) as tuner:
+        [winner], [entry] = tuner.query().best(), tuner.cases("small")
+        view = study(tuner.query(), winner.case_id, winner.class_id, "portable", Window(100))
+        assert view.default == tuner.catalog.ops["Exp"].kernel.default(entry.case) != winner.config
+        assert not view.default_inferred
+
+
 def test_both_databases_give_pages_with_one_winner(server):
     for one in server.get("/api/best", params={"adapter": "odd"}).json()["items"]:
         text = server.get(f"/study/{one['case_id']}/{one['class_id']}").raise_for_status().text

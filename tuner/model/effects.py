@@ -6,6 +6,7 @@ A mean would not do, because a sampler tries good values in good company and bad
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from math import inf
 from typing import Literal
 
@@ -14,6 +15,8 @@ from tuner.model.results import Trial
 
 # A value with under this share of the trials of the knob's most tried value may well have a better config.
 SELDOM = 1 / 4
+# So may one with fewer trials than this, unless one of them is the best config with only this knob changed.
+FEW = 5
 
 Evidence = Literal["timed", "seldom tried", "too slow", "failed"]
 
@@ -62,7 +65,7 @@ def effects(trials: Sequence[Trial]) -> list[Effect]:
         above = variants[: variants.index(knob)] if knob in variants else variants
         within, own = _comparable(trials, knob, above)
         if len(groups := _by(knob, own)) > 1:
-            found.append(Effect(knob, within, _levels(groups, longest_us)))
+            found.append(Effect(knob, within, _levels(knob, groups, longest_us)))
     return sorted(found, key=lambda effect: -effect.factor)
 
 
@@ -111,13 +114,15 @@ def _uses(knob: str, trials: Sequence[Trial]) -> bool:
     return not pairs and len(_by(knob, trials)) > 1
 
 
-def _levels(groups: Mapping[Value, Sequence[Trial]], longest_us: float) -> list[Level]:
-    best_us, most = min(map(_best_us, groups.values())), max(map(len, groups.values()))
+def _levels(knob: str, groups: Mapping[Value, Sequence[Trial]], longest_us: float) -> list[Level]:
+    best = min(chain(*groups.values()), key=lambda trial: time_of(trial) or inf)
+    best_us, most = _best_us([best]), max(map(len, groups.values()))
 
     def level(value: Value, own: Sequence[Trial]) -> Level:
         statuses, time_us = {trial.status for trial in own}, _best_us(own)
         if time_us < inf:
-            seldom = time_us > best_us and len(own) < SELDOM * most
+            few = len(own) < FEW and all(trial.config != {**best.config, knob: value} for trial in own)
+            seldom = time_us > best_us and (few or len(own) < SELDOM * most)
             evidence: Evidence = "too slow" if "ok" not in statuses else "seldom tried" if seldom else "timed"
             return Level(value, len(own), evidence, time_us, time_us / best_us)
         if "too_slow" in statuses:

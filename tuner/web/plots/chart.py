@@ -20,7 +20,7 @@ LOOK = {
     "width": 600,
     "height": 340,
     "margin": 12,
-    "margin_right": 44,
+    "margin_right": 56,
     "show_legend": False,
     "css": [],
     "js": [],

@@ -43,8 +43,9 @@ def range_chart(winner: Result) -> Chart | None:
     if defaults := [dot(one, us, "the default config") for one in timed if (us := one["default_us"])]:
         chart.add("", defaults, dots_size=2.5, stroke=lines)
     caption = f"The time at each timed size, over {measure}, on log scales"
+    left_out = f" Only the first {MAX_SERIES} pieces are drawn." * (len(winner.pieces) > MAX_SERIES)
     return Chart(
         svg_of(chart, caption, len(pieces)),
         [f"piece {number + 1}" for number in range(len(pieces))],
-        caption + "." + " The small grey dots are the default config." * bool(defaults),
+        caption + "." + " The small grey dots are the default config." * bool(defaults) + left_out,
     )

@@ -12,11 +12,12 @@ from tuner.model.results import Result, Trial
 from tuner.web.plots.chart import LOOK, Chart, round_numbers, svg_of, time_labels
 
 # The axis ends at this many times the best time, since slower configs would hide the contenders' differences.
-CEILING = 3
+# It goes on as far as it takes to show this share of the times, the first one and the default config's.
+CEILING, LEAST_SHOWN = 3, 0.75
 # The axis spans at least this factor, or noise would fill it.
 LEAST_SPAN = 1.1
 NEAR = 1.05
-MAX_DOTS = 250
+CROWD, MAX_DOTS = 60, 250
 
 Point = tuple[int, float]
 """A trial's place in the search, from 1, and its time."""
@@ -32,9 +33,10 @@ def search_chart(
     configs = {"winner": winner and winner.config, "default config": default}
     named = {name: p for name, config in configs.items() for p in points if tried[p[0] - 1].config == config}
     steps = _steps(points, len(tried))
-    best_us, slowest_us = steps[-1][1], max(time_us for _, time_us in points)
+    times_us = sorted(time_us for _, time_us in points)
+    best_us, most_us = times_us[0], times_us[int(LEAST_SHOWN * (len(points) - 1))]
     needed_us = [best_us * LEAST_SPAN, steps[0][1], *(time_us for _, time_us in named.values())]
-    high_us = max(min(slowest_us, best_us * CEILING), *needed_us)
+    high_us = max(min(times_us[-1], best_us * CEILING), most_us, *needed_us)
     # The floor is drawn only where that takes at most a third of the height, or little beyond the least span.
     near_floor = floor_us and best_us / max(LEAST_SPAN, sqrt(high_us / best_us)) <= floor_us <= high_us
     low_us = min(best_us, floor_us) if floor_us and near_floor else best_us
@@ -48,7 +50,7 @@ def search_chart(
     chart.x_labels = [{"value": n, "label": f"{n:,.0f}"} for n in counts if n <= len(tried)]
     shown = [point for point in points if point[1] <= high_us]
     stride = ceil(len(shown) / MAX_DOTS)
-    chart.add("", _placed(shown[::stride]), stroke=False, dots_size=2.5)
+    chart.add("", _placed(shown[::stride]), stroke=False, dots_size=2.5 if len(shown) > CROWD else 4)
     chart.add("", _placed(steps), show_dots=False)
     for name, (place, time_us) in named.items():
         node = {"class": "dot winner", "r": 6} if name == "winner" else {"class": "dot default", "r": 9}
