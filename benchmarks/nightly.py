@@ -17,7 +17,7 @@ from tuner.nightly.regression import MARGIN
 GPU_MARGIN = MARGIN[False]
 # A tenth more workgroups, which do the middle tenth's work again after it has left the cache.
 EDITS = {
-    "kernel.py": ("grid_for(ceil_div(vectors, span))", "grid_for(ceil_div(vectors, span) * 11 // 10)"),
+    "broadcasting.py": ("grid_for(ceil_div(vectors, span))", "grid_for(ceil_div(vectors, span) * 11 // 10)"),
     "elementwise.wgsl.jinja": (
         '  let first = {{ lib.group_index("group", grid) }}',
         """  {% set groups = (vectors - 1) // (WORKGROUP_SIZE * ITEMS) + 1 %}

@@ -12,7 +12,7 @@ from pathlib import Path
 from benchmarks.common import seconds
 from benchmarks.record import Results
 from benchmarks.tables import ROOT
-from tuner import Observer, Tuner
+from tuner import Observer, Tuner, TunerError, paths
 from tuner.device.device import Device
 from tuner.device.engines import LOCAL
 from tuner.device.protocol import START_TIMEOUT_S, Command, Engine, Reply, framed
@@ -120,8 +120,10 @@ def main() -> None:
     parser.add_argument("--costly", action="store_true", help="take the cases that send the most")
     results = Results(parser, "benchmarks.traffic")
     options = results.options
-    tuner = Tuner(spec=options.spec, kernel=options.kernel + COSTLY_KERNELS * options.costly)
-    usual = COSTLY if options.costly else () if options.spec or options.kernel else TYPICAL
+    usual: Sequence[str] = () if options.spec or options.kernel else TYPICAL
+    if options.costly:
+        usual, options.kernel, options.spec = COSTLY, COSTLY_KERNELS, [paths.SPECS, *COSTLY_KERNELS]
+    tuner = Tuner(spec=options.spec, kernel=options.kernel)
     sizes, waits = [], []
     for entry in tuner.cases(*options.cases or usual):
         traffic, time_s = metered_study(tuner, entry, options)
@@ -136,4 +138,7 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    try:
+        main()
+    except TunerError as error:
+        raise SystemExit(str(error)) from None

@@ -7,8 +7,10 @@ import statistics
 import pytest
 
 from benchmarks import pages, tables
+from benchmarks.nightly import slowed_kernel
 from benchmarks.record import Results
 from benchmarks.tables import DATA, ROOT, Run
+from tuner import Tuner
 
 PAGE = """<!-- table: speed; case; gain -->
 <!-- end -->
@@ -78,3 +80,12 @@ def test_a_recorded_table_reaches_its_page_with_its_source(tmp_path, monkeypatch
     page.write_text(PAGE.replace("clip", "exp"))
     with pytest.raises(LookupError, match=r"speed\.csv has no 'exp', only case, clip"):
         pages.filled(page, tmp_path)
+
+
+def test_the_nightly_benchmark_can_still_slow_the_kernel(tmp_path):
+    def workgroups(tuner):
+        case = Tuner().cases("exp-f32-1m")[0].case
+        config = {"WORKGROUP_SIZE": 256, "VARIANT": "vec4", "ITEMS": 1}
+        return tuner.catalog.ops["Exp"].kernel.plan(case, config).passes[0].grid[0]
+
+    assert workgroups(Tuner(kernel=slowed_kernel(tmp_path / "slowed"))) == workgroups(Tuner()) * 11 // 10
