@@ -22,4 +22,4 @@ def compare(
     on: Annotated[str, Query(max_length=MAX_TEXT)] = "",
 ) -> HTMLResponse:
     view = views.compare(tuner.query(), case_id, limits, chosen=sizes_of(dim), class_id=on or None)
-    return page(request, "compare.html", comparison=view, came_from=on)
+    return page(request, "compare.html", comparison=view, came_from=on, limits=limits)

@@ -3,17 +3,19 @@
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 
 from tuner.model.adapter import AdapterClass, Profile
 from tuner.model.case import Config
 from tuner.model.display import marks
 from tuner.model.expr import Sizes
-from tuner.model.timed import in_order, require_within
+from tuner.model.timed import by_volume, require_within
 from tuner.store.query import Query
 from tuner.store.records import marks_of
 from tuner.store.visits import read_visits
 from tuner.store.winners import Standing
+from tuner.web.plots.chart import Chart
+from tuner.web.plots.sizes import adapters_chart
 from tuner.web.views.costs import Guest, Side, cost_of
 from tuner.web.views.subject import Subject
 
@@ -26,7 +28,7 @@ class Comparison:
     sides: Sequence[Side]
     """The fastest first."""
     guests: Sequence[Guest]
-    """Each winning Plan once, the safest first."""
+    """Each winning Plan once, by its worst cost."""
     without: Sequence[tuple[AdapterClass, str | None]]
     """The classes that have a study but no winner, with the cause where it was revoked."""
 
@@ -58,10 +60,17 @@ class Comparison:
         return {name: text for name, text in first.items() if all(one.get(name) == text for one in others)}
 
     @property
-    def timed_sizes(self) -> list[Sizes]:
-        """Those at which every winner of a range was timed."""
-        first, *others = ([one["sizes"] for one in in_order(side.winner.timed)] for side in self.sides)
-        return [sizes for sizes in first if all(sizes in one for one in others)]
+    def choices(self) -> list[Sizes]:
+        """The sizes shown, and the others at which every winner of a range was timed."""
+        first, *others = ([one["sizes"] for one in side.winner.timed] for side in self.sides)
+        common = [sizes for sizes in first if sizes != self.sizes and all(sizes in one for one in others)]
+        return sorted([self.sizes, *common], key=by_volume)
+
+    @cached_property
+    def chart(self) -> Chart | None:
+        """Of a range. With many classes it has the reader's own and the fastest."""
+        sides = sorted(self.sides, key=lambda side: side.adapter != self.subject.adapter)
+        return adapters_chart({str(side.adapter): side.winner for side in sides})
 
 
 def compare(
@@ -104,10 +113,9 @@ def _guests(query: Query, sides: Sequence[Side], rows: Mapping[str, Standing], s
         own, source = side.winner, rows[side.adapter.id].winner.kernel_source
         homes[side.plan.id].append(side)
         bars[side.plan.id] += marks_of(own.pieces[own.piece], source) if own.piece is not None else ()
-    visits = {
-        key: query.database.read(partial(read_visits, host=row, sample_id=sample_id, marks=bars))
-        for key, row in rows.items()
-    }
+    visits = query.database.read(
+        lambda c: {key: read_visits(c, row, sample_id, bars) for key, row in rows.items()}
+    )
     guests = []
     for plan_id, at_home in homes.items():
         away = [side for side in sides if side.plan.id != plan_id]

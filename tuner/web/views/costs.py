@@ -10,6 +10,7 @@ from tuner.model.results import Result
 from tuner.store.snapshot import Environment
 from tuner.store.visits import Visit
 
+SEEMS_FASTER = 0.95
 Outcome = Literal["failed", "cannot run", "too slow", "timed", "not measured"]
 
 
@@ -55,9 +56,9 @@ class Guest:
 
     @property
     def risk(self) -> tuple[object, ...]:
-        """A key to sort by. A Plan that few have tried must not look safe."""
-        worst = self.costs[0].harm if self.costs else (0, 1)
-        return worst[0] > 0, len(self.costs) - len(self.known), worst
+        """A key to sort by. A Plan without a known cost must not look the best."""
+        worst = max((cost.harm for cost in self.costs), default=(0, 0))
+        return worst <= (0, 0), worst
 
 
 def cost_of(plan: Plan, side: Side, visit: Visit | None) -> Cost:
@@ -68,7 +69,9 @@ def cost_of(plan: Plan, side: Side, visit: Visit | None) -> Cost:
     if visit and visit.time_us:
         own = side.winner
         if own.time_us and own.settled and not (own.throttled or own.interpolated):
-            return Cost(side, "timed", visit.time_us, visit.time_us / own.time_us)
+            ratio = visit.time_us / own.time_us
+            note = "not timed in the same rounds as the winner here, so no proof that it is faster"
+            return Cost(side, "timed", visit.time_us, ratio, note * (ratio < SEEMS_FASTER))
         return Cost(side, "timed", visit.time_us, note="the winner here has no steady time to divide by")
     offered = capabilities_of(side.environment.features, side.environment.limits, "adapter")
     if not visit and (lack := offered.lacks(plan.features, plan.limits)):
