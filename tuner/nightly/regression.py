@@ -9,6 +9,7 @@ from typing import NamedTuple
 from tuner.measure.stats import slower_than_history
 from tuner.model.adapter import Adapter, Profile
 from tuner.model.ranges import sizes_text
+from tuner.model.results import HistoryPoint
 from tuner.store.records import Event, Verdict, Winner
 from tuner.store.standings import WINS
 
@@ -36,7 +37,7 @@ class Regression:
         return f"{self.cause}; changed: {', '.join(self.changed) or 'nothing'}"
 
 
-def is_telling(winner: Winner) -> bool:
+def is_telling(winner: Winner | HistoryPoint) -> bool:
     """Whether its time can be compared with those of other nights."""
     return winner.settled and not winner.throttled
 
