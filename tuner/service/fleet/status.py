@@ -3,7 +3,7 @@
 Heartbeats and jobs do not change the database's revision, so do not put this behind `Query.cached`.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -111,14 +111,21 @@ def fleet_status(database: Database, *, limit: int = 100, offset: int = 0) -> Fl
     def read(connection: Connection) -> FleetStatus | None:
         if not has_queue(connection):
             return None
-        counts: dict[State, int] = dict.fromkeys(get_args(State), 0)
-        by_status = select(jobs.c.status, func.count()).where(OURS).group_by(jobs.c.status)
-        for status, count in connection.execute(by_status):
-            counts[_STATES.get(status, "cancelled")] += count
+        by_class = count_jobs(connection).values()
+        counts = {state: sum(one[state] for one in by_class) for state in get_args(State)}
         page = read_jobs(connection, limit=limit, offset=offset)
         return FleetStatus(read_workers(connection), page, counts)
 
     return None if database.is_sqlite else database.read(read)
+
+
+def count_jobs(connection: Connection) -> defaultdict[str, Counter[State]]:
+    """By class id."""
+    queue, counts = jobs.c.queue_name, defaultdict[str, Counter[State]](Counter)
+    by_status = select(queue, jobs.c.status, func.count()).where(OURS).group_by(queue, jobs.c.status)
+    for class_id, status, count in connection.execute(by_status):
+        counts[class_id][_STATES.get(status, "cancelled")] += count
+    return counts
 
 
 def read_workers(connection: Connection) -> list[WorkerStatus]:
