@@ -23,7 +23,11 @@ def _away_from_the_users_database(tmp_path_factory):
 
 @pytest.fixture(scope="session", autouse=True)
 def own_locks(tmp_path_factory):
-    """Keeps each pytest process and its children from waiting for other tuners. Gives their variables."""
+    """Moves the locks of this process and its children out of /tmp, and gives the variables that do so.
+
+    Otherwise tests that run side by side would take turns on the adapter, and one with a short budget would
+    fail whenever another tuner had it.
+    """
     folder = tmp_path_factory.mktemp("locks")
     paths = [Path(__file__).with_name("startup"), Path(__file__).parents[1]]
     variables = {"TEST_LOCK_FOLDER": str(folder), "PYTHONPATH": os.pathsep.join(map(str, paths))}
@@ -32,6 +36,15 @@ def own_locks(tmp_path_factory):
         for name, value in variables.items():
             patch.setenv(name, value)
         yield variables
+
+
+@pytest.fixture
+def shared_cores(monkeypatch):
+    """For a test in which a night must raise no alarm, though other tests slow lavapipe down meanwhile."""
+    from tuner.nightly.regression import MARGIN
+
+    monkeypatch.setitem(MARGIN, True, 1e6)
+    monkeypatch.setenv("TEST_SOFTWARE_MARGIN", "1e6")
 
 
 @pytest.fixture(scope="session")

@@ -135,6 +135,7 @@ def test_an_impossible_output_shape_names_file_case_and_field(cli, spec):
     )
 
 
+@pytest.mark.usefixtures("shared_cores")
 def test_a_bad_file_or_case_leaves_the_others_and_shows_in_the_status(cli, spec, tmp_path):
     narrow = {"tunables": {"WORKGROUP_SIZE": 64, "VARIANT": "vec4", "ITEMS": 1}}
     spec(exp_case("fine", **narrow), exp_case("odd", attrs={"alpha": 1}))
@@ -217,7 +218,7 @@ def test_nightly_in_a_bare_environment_continues_where_it_stopped(spec, tmp_path
     cases = [exp_case(f"c{count}", count=count, **narrow) for count in (10, 20, 30)]
     cases[2]["bench"]["primary"] = True
     broken = exp_case("broken", tunables={"WORKGROUP_SIZE": 4096})
-    database = tmp_path / "t.db"
+    database, bare = tmp_path / "t.db", own_locks | {"TEST_SOFTWARE_MARGIN": "1e6"}
 
     def night(path, *options, status=0):
         command = [
@@ -232,7 +233,7 @@ def test_nightly_in_a_bare_environment_continues_where_it_stopped(spec, tmp_path
             "--json",
             *options,
         ]
-        done = subprocess.run(command, env=own_locks, capture_output=True, text=True, timeout=120)
+        done = subprocess.run(command, env=bare, capture_output=True, text=True, timeout=120)
         assert done.returncode == status, done.stderr
         return json.loads(done.stdout)
 

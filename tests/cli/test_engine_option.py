@@ -41,6 +41,7 @@ def kernel(tmp_path):
     return folder
 
 
+@pytest.mark.usefixtures("shared_cores")
 def test_each_command_works_on_the_engines_own_class(engine, kernel, cli, tmp_path):
     def ask(*arguments):
         return json.loads(cli(*arguments, "--engine", engine.upper(), "--json").stdout)

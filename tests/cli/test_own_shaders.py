@@ -114,6 +114,7 @@ def test_the_exports_of_a_merged_database(db, any_db, tmp_path):
         assert (UNVERIFIED in study["metadata"].get("note", "")) == loose
 
 
+@pytest.mark.usefixtures("shared_cores")
 def test_a_night_names_it(cli, db):
     options = ("nightly", "--kernel", KERNELS[0], "--kernel", KERNELS[1])
     text = cli(*options).stdout

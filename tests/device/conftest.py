@@ -7,7 +7,7 @@ import pytest
 from tuner import Tuner
 
 STARTUP = """
-import own_locks, sys
+import patches, sys
 if "tuner.device.wgpu_engine.child" in " ".join(sys.orig_argv):
     sys.path.append({here!r})
     import systems

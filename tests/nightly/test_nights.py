@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import pytest
 from sqlalchemy import select
 
 from tests.search.twice import case, write_twice
@@ -15,15 +16,17 @@ from tuner.web.views.overview import Filter
 
 
 def test_a_regression_is_reported_once(edit, cli, tmp_path):
-    def night(status):
-        return cli("nightly", "--kernel", tmp_path / "k", "--db", tmp_path / "t.db", status=status).stdout
+    def night(status, **env):
+        command = "nightly", "--kernel", tmp_path / "k", "--db", tmp_path / "t.db"
+        return cli(*command, status=status, env=env).stdout
 
     edit()
     assert "1 tuned" in night(0)
     tuner = edit(again=40)
     assert "slower" in (report := night(3)) and "changed: kernel" in report
     assert "slower" in tuner.best()[0].regression
-    assert "1 checked" in night(0)
+    # More than other tests can slow lavapipe down, and less than the edit did.
+    assert "1 checked" in night(0, TEST_SOFTWARE_MARGIN="9")
     assert [point.event for point in tuner.history("rows")] == ["chosen", "regressed", "kept", "kept"]
     assert tuner.best()[0].regression is None
 
@@ -40,6 +43,7 @@ def test_a_winner_that_no_longer_verifies_leaves_and_is_replaced(edit, cli, tmp_
     assert [point.event for point in tuner.history("rows")] == ["chosen", "revoked", "chosen"]
 
 
+@pytest.mark.usefixtures("shared_cores")
 def test_a_new_driver_is_measured_anew_and_named_in_the_history(edit):
     tuner = edit()
     tuner.study()

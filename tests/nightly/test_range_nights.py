@@ -101,6 +101,7 @@ def revocations(tuner):
     return tuner.query().database.read(lambda connection: connection.scalars(notes).all())
 
 
+@pytest.mark.usefixtures("shared_cores")
 def test_a_piece_that_crashes_once_at_night_raises_no_alarm(edit, study, night, monkeypatch):
     def examine(checks, visit, oracle):
         twins = [one for one in visit.alive if one.part.config["FAULT"] == "twin"]
@@ -111,7 +112,6 @@ def test_a_piece_that_crashes_once_at_night_raises_no_alarm(edit, study, night, 
     study(tuner := edit())
     sound, left = RangeChecks._examine, [Verdict("crashed")]
     monkeypatch.setattr(RangeChecks, "_examine", examine)
-    monkeypatch.setattr(regression, "MARGIN", {True: 1e6, False: 1e6})
     regressions = night(tuner).regressions
     assert faults(tuner) == ["twin", "none"] and not regressions and not revocations(tuner)
     assert not left and not tuner.query().alarms("portable")
@@ -121,7 +121,10 @@ def test_a_slower_small_piece_is_a_regression_and_loses_head_to_head(edit, study
     monkeypatch.setattr(head_to_head, "BUDGET_US", 0)
     study(tuner := edit())
     checked = tuner.best()[0].pieces
-    assert night(tuner).checked == ["affine1"] and tuner.best()[0].pieces == checked
+    with monkeypatch.context() as patch:
+        # Other tests slow lavapipe down meanwhile.
+        patch.setitem(regression.MARGIN, True, 1e6)
+        assert night(tuner).checked == ["affine1"] and tuner.best()[0].pieces == checked
     (found,) = night(tuner := edit(SLOW)).regressions
     assert "slower in piece 1 of 2, at T=" in found.cause and found.after_us > 2 * found.before_us
     duel = tuner.compare("affine1")

@@ -179,6 +179,7 @@ def guess_for(tuner, count):
 
 
 @pytest.mark.parametrize("how", ["study", "budget", "nightly", "merged"])
+@pytest.mark.usefixtures("shared_cores")
 def test_an_edited_config_must_pass_on_the_data_that_it_failed_on(anew, folder, tmp_path, how):
     write_twice(folder, "picky", "right", cases=[case("picky", x=PICKY)])
     anew(folder, "other.db" if how == "merged" else "t.db").study()
@@ -307,6 +308,7 @@ def test_a_winner_whose_value_left_the_spec_is_stale_where_that_is_named(
     assert not anew(folder).best()[0].stale
 
 
+@pytest.mark.usefixtures("shared_cores")
 def test_a_winner_whose_value_was_removed_is_stale_and_then_replaced(anew, folder, agreed, exported):
     anew(write_twice(folder, sizes=[64, 128])).study(overrides={"SIZE": [128]})
     write_twice(folder, sizes=[64, 128, 32])

@@ -1,1 +1,1 @@
-import own_locks  # noqa: F401
+import patches  # noqa: F401
