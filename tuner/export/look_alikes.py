@@ -112,7 +112,7 @@ def _is_portable(plan: Plan) -> bool:
 
 
 def look_alikes(kinds: Iterable[AdapterClass]) -> list[LookAlikes]:
-    """wgpu's classes are in none: its runtimes tell cards apart by their ids."""
+    """wgpu's classes are in none: its runtimes tell GPUs apart by their ids."""
     groups = defaultdict(list)
     for kind in kinds:
         if not kind.is_native:

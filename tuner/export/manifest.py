@@ -18,7 +18,7 @@ TIMINGS = (
     "Each time was measured in its adapter's `engine`, by repeating dispatches on the same buffers, "
     "or under the protocol `cold` with the weights read from memory. "
     "`wgpu` is wgpu-native and `dawn` is Dawn under Node.js; the others are browsers. "
-    "In another engine or on another device, the same WGSL may take another time."
+    "In another engine or on another GPU, the same WGSL may take another time."
 )
 
 
@@ -42,11 +42,11 @@ class Model(BaseModel):
 class Adapter(Model):
     """An adapter class. `vendor` and `architecture` are Chrome's names, or empty where it has none.
 
-    Outside wgpu they are what the engine itself told a script.
+    For wgpu they are worked out from the PCI ids. For any other engine they are what it reported.
     """
 
     name: str
-    """Of an invited device, it is whatever its visitor typed: show it as text."""
+    """For an invited device, this is whatever its visitor typed: show it as text."""
     engine: EngineName
     """What compiled and timed its Plans."""
     vendor: str
@@ -56,7 +56,7 @@ class Adapter(Model):
     """Null for an adapter that was asked for but never tuned, and for one that stands for look-alikes."""
     os: str | None = None
     vendor_id: int = 0
-    """PCI's, like `device_id`. Both are 0 where they are not known."""
+    """A PCI id, like `device_id`. Both are 0 where they are not known."""
     device_id: int = 0
 
 
@@ -69,11 +69,11 @@ class Binding(Model):
     values: str | None
     """The bytes, in hex, of a buffer that the Plan brings itself."""
     size_bytes: int | None
-    """How much of the buffer to bind. Null stands for all that the Plan gives it."""
+    """How much of the buffer to bind. Null stands for all the bytes that the Plan lists for it."""
 
 
 class Step(Model):
-    """One dispatch. A group below the highest that has no bindings gets an empty layout."""
+    """One dispatch. If its bindings skip a bind group, give that group an empty layout."""
 
     shader: str = Field(pattern=r"^shaders/[0-9a-f]{32}\.wgsl$")
     """Relative to the manifest."""
@@ -94,7 +94,7 @@ class BrowserPlan(Model):
     outputs: Mapping[str, int]
     scratch: Mapping[str, int]
     features: Sequence[str]
-    """WebGPU's, and for matrix units each product, such as `subgroup-matrix-f16-f32-16x16x16`."""
+    """WebGPU's features, and for matrix units each product, such as `subgroup-matrix-f16-f32-16x16x16`."""
     language_features: Sequence[str]
     """Names in `navigator.gpu.wgslLanguageFeatures`."""
     limits: Mapping[str, int]
@@ -118,7 +118,7 @@ class TemplateStep(Model):
 
 
 class BrowserTemplate(Model):
-    """A Plan for a piece of a range. Evaluating its expressions at a call's sizes gives that call's Plan."""
+    """A Plan template. Evaluating its expressions at a call's sizes gives that call's Plan."""
 
     inputs: Mapping[str, Expr]
     outputs: Mapping[str, Expr]
@@ -145,7 +145,7 @@ def largest_buffer(plan: _Buffers) -> Expr:
 
 
 class Piece(Model):
-    """A part of a range. Those of one choice do not overlap."""
+    """A part of a range, with a config of its own. The pieces of one choice do not overlap."""
 
     when: Expr
     """It applies at the sizes for which this is not 0."""
@@ -172,9 +172,9 @@ class Measurement(Model):
     max_abs_error: float
     protocol: str
     settled: bool
-    """False where the card was asleep, throttled or shared."""
+    """False where the GPU was asleep or shared while it was timed, so that the time is not to be trusted."""
     throttled: bool = False
-    """True where the card held a steady speed below its usual one."""
+    """True where the GPU held a steady speed below its usual one."""
     complete: bool
     """False where the search was cut short."""
     regression: str | None
@@ -190,7 +190,7 @@ class Choice(Model):
     adapter: str | None
     """A key of `adapters`. Null in a fallback."""
     source: Source | Literal["look_alikes", "unranked"]
-    """`measured`, or the kind of guess. `unranked`: a stored Plan, where nothing says which suits a GPU.
+    """`measured`, or the kind of guess. `unranked`: a stored Plan, where no times say which is safest.
 
     `look_alikes`: the Plan with the smallest worst slowdown on tuned devices that a page cannot tell apart.
     """
@@ -203,7 +203,7 @@ class Choice(Model):
     verified: bool = False
     """True only for a measured winner that was held to its kernel's reference."""
     has_reference: bool
-    """False where its kernel has none: at best, the Plan gave what the default config gives."""
+    """False where its kernel has no reference. The Plan was then at best compared with the default config."""
     checked_on: Sequence[str] = ()
     """The adapters on which this very Plan passed all the strict checks of this version of the tuner.
 
@@ -223,8 +223,9 @@ class Choice(Model):
     def rank(self) -> int:
         """Of choices that suit a device equally, the lowest goes first.
 
-        Fresh ones lead; then it is look-alikes', measured or guessed; then those with a reference; then those
-        that were checked somewhere; then those for one size; then cold ones.
+        It sums up these preferences, the strongest first: fresh before stale; `look_alikes` before `measured`
+        before a guess; with a reference before without; with `checked_on` before without; a case of one size
+        before a range; `cold` before warm.
         """
         source = {"look_alikes": 0, "measured": 1}.get(self.source, 2)
         doubts = 8 * (not self.has_reference) + 4 * (not self.checked_on) + 2 * bool(self.pieces)
@@ -237,18 +238,18 @@ class TensorType(Model):
 
 
 class Leading(Model):
-    """The first `count` sizes of these tensors matter only by their product. All have the same ones."""
+    """The first `count` sizes of these tensors matter only by their product. They are the same in each."""
 
     tensors: Sequence[str]
     count: int
     others: Mapping[str, Spellings]
-    """By how many leading sizes a call may have: what then replaces entries of `attr_spellings`."""
+    """A key for each number of leading sizes that a call may have. Its value overrides `attr_spellings`."""
 
 
 class CaseEntry(Model):
     name: str
     dims: Dims = {}
-    """For a range, the least and the most of each name in its shapes. Each stands alone in an input's."""
+    """For a range, the bounds of each named size. Each name stands alone in the shape of some input."""
     inputs: Mapping[str, TensorType]
     outputs: Mapping[str, TensorType]
     attrs: Mapping[str, Any]
@@ -257,7 +258,7 @@ class CaseEntry(Model):
     leading: Leading | None = None
     choices: Sequence[Choice]
     fallback: Choice | None
-    """Within the default compute limits, and with the fewest optional features."""
+    """For GPUs that nobody tuned: within the default compute limits, with the fewest optional features."""
 
     @property
     def call_id(self) -> str:
@@ -287,7 +288,7 @@ else:
 
 
 class ConfigTable(Model):
-    """Shape to config, for runtimes that render their own shaders."""
+    """The config for each call, for runtimes that render their own shaders."""
 
     knobs: Sequence[str]
     rows: Sequence[Row]
@@ -308,7 +309,7 @@ class Manifest(Model):
     """A bundle of WebGPU compute kernels, as `tuner export` writes it."""
 
     version: Literal[3]
-    """Of this format."""
+    """The version of this format."""
     generator: str
     timings: str
     adapters: Mapping[str, Adapter]

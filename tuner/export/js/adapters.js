@@ -36,7 +36,7 @@ function matchOf(adapter, info, engine) {
 
 /** For `compare`: the hardware counts most, then the engine, then how sure the match is. */
 function distanceOf({ adapter, match }, info, engine) {
-  // Chrome names no architecture for some cards, which are then most like each other.
+  // Chrome names no architecture for some GPUs, which are then most like each other.
   const unlike = adapter.architecture !== (info.architecture ?? "");
   return [
     match === "engine",
