@@ -11,7 +11,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from benchmarks.common import table
+from benchmarks.common import table, times
+from benchmarks.record import Results
 from benchmarks.yardstick import long_samples_us
 from tuner import Tuner
 from tuner.device.device import Device
@@ -81,6 +82,8 @@ def untimed_lengths(ranged: Result, count: int) -> list[int]:
     lengths: list[int] = []
     for candidates in [list(drawn(number % 2 == 1)) for number in range(count)]:
         lengths += [one for one in candidates if one not in taken and one not in lengths][:1]
+    if not lengths:
+        raise SystemExit("the study timed every length: raise --longest")
     return sorted(lengths)
 
 
@@ -133,16 +136,8 @@ def compare(
             )
     table((f"{op}: length", "piece", "range µs", "its own study µs", "ratio"), rows)
     ratios, checked = [row[-1] for row in rows], sum(len(piece["checked"]) for piece in ranged.pieces)
-    return [
-        op,
-        len(rows),
-        statistics.median(ratios),
-        max(ratios),
-        len(parts),
-        len(ranged.timed),
-        checked,
-        study_s,
-    ]
+    print(f"{op}'s study took {study_s:.1f} s, timed {len(ranged.timed)} sizes and checked {checked}.\n")
+    return [op, len(rows), times(statistics.median(ratios)), times(max(ratios)), len(parts)]
 
 
 def main() -> None:
@@ -153,11 +148,12 @@ def main() -> None:
     parser.add_argument("--longest", type=int, default=512)
     parser.add_argument("--lengths", type=int, default=30)
     parser.add_argument("--exact-db", help="keep the studies of single lengths here, for later runs")
-    options = parser.parse_args()
+    results = Results(parser, "benchmarks.ranges")
+    options = results.options
     every = calls(options.width)
     with tempfile.TemporaryDirectory() as folder, Device(engine=options.engine) as device:
         rows = [compare(op, every[op], Path(folder), device, options) for op in options.ops or every]
-    table(("op", "lengths", "median", "worst", "pieces", "sizes timed", "checks", "study s"), rows)
+    results.add("ranges", ("op", "lengths", "median", "worst", "pieces"), rows)
 
 
 if __name__ == "__main__":

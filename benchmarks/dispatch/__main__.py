@@ -9,8 +9,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from benchmarks.common import table
 from benchmarks.in_chrome import below, reports
+from benchmarks.record import Results
 from tuner import Tuner
 from tuner.device.programs import find_dawn
 
@@ -50,7 +50,8 @@ def main() -> None:
     parser.add_argument("--engines", nargs="+", choices=engines, default=list(engines))
     parser.add_argument("--dispatches", type=int, default=2000, help="in one submit")
     parser.add_argument("--rounds", type=int, default=20)
-    options = parser.parse_args()
+    results = Results(parser, "benchmarks.dispatch")
+    options = results.options
     counts = {"dispatches": options.dispatches, "rounds": options.rounds}
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
@@ -58,10 +59,12 @@ def main() -> None:
         with Tuner(folder / "tuner.db", spec=folder / "Add.json") as tuner:
             tuner.export(folder)
         shutil.copy(Path(__file__).with_name("main.js"), folder)
+        rows = []
         for engine in options.engines:
             found = engines[engine](folder, counts)
-            header = f"{engine} on {found['vendor']}", "JavaScript, µs a dispatch", "until the GPU is done"
-            table(header, found["rows"])
+            print(f"{engine} ran on an adapter of {found['vendor']}.\n")
+            rows += [(engine, *row) for row in found["rows"]]
+    results.add("dispatch", ("engine", "way", "µs in JavaScript", "µs until the GPU is done"), rows)
 
 
 main()

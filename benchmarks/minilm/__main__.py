@@ -6,18 +6,15 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from benchmarks.common import table
+from benchmarks.common import times
 from benchmarks.in_chrome import below, reports
 from benchmarks.minilm.files import EXAMPLE, ONNX, fused, model_file
 from benchmarks.minilm.wait import tuned_bundle
+from benchmarks.record import Results
 
 HERE = Path(__file__).parent
 BUILDS, MODELS = ("jspi", "asyncify", "jsep"), ("plain", "fused", "fused-but-attention")
-PEERS = {
-    "ort": "One session for all sizes",
-    "polled": "The same, with the example's polling",
-    "captured": "With graph capture, and the example's read-back",
-}
+PEERS = {"ort": "as it is", "polled": "with polling", "captured": "with graph capture"}
 
 
 def size(text: str) -> tuple[int, int]:
@@ -27,30 +24,34 @@ def size(text: str) -> tuple[int, int]:
     return batch, length
 
 
-def summarize(results: list[dict[str, Any]]) -> None:
-    def lead(result: dict[str, Any], peer: str) -> float:
-        return float(result[peer]["ms"] / result["example"]["ms"])
+def summarize(found: list[dict[str, Any]], results: Results) -> None:
+    by_size = {"x".join(map(str, one["size"])): one for one in found}
+    leads = {
+        peer: {size: one[peer]["ms"] / one["example"]["ms"] for size, one in by_size.items() if peer in one}
+        for peer in PEERS
+    }
 
-    def rows(peer: str) -> list[tuple[object, ...]]:
-        return [
-            (
-                "x".join(map(str, one["size"])),
-                *(float(one[who]["ms"]) for who in ("example", peer)),
-                lead(one, peer),
-                *(float(one[who]["firstMs"]) for who in ("example", peer)),
-                f"{one[peer]['difference']:.0e}",
-                one[peer]["name"],
-            )
-            for one in results
-            if peer in one
-        ]
+    def beside(peer: str, size: str) -> tuple[object, object]:
+        own = by_size[size].get(peer)
+        return own and float(own["ms"]), times(leads[peer].get(size))
 
-    times = "example ms", "ORT ms", "lead", "example's first call", "ORT's first call"
-    for peer, title in PEERS.items():
-        if leads := [lead(one, peer) for one in results if peer in one]:
-            mean = statistics.geometric_mean(leads)
-            print(f"\n{title}: the geometric mean of the leads is {mean:.2f}, the least {min(leads):.2f}\n")
-            table(("size", *times, "largest difference", "ORT's form"), rows(peer))
+    header = [text for title in PEERS.values() for text in (f"ORT {title}, ms", f"lead, {title}")]
+    rows: list[list[object]] = [
+        [size, float(one["example"]["ms"]), *(cell for peer in PEERS for cell in beside(peer, size))]
+        for size, one in by_size.items()
+    ]
+    means = [statistics.geometric_mean(own.values()) if own else None for own in leads.values()]
+    rows.append(["geometric mean", None, *(cell for mean in means for cell in (None, times(mean)))])
+    results.add("minilm", ("size", "example, ms", *header), rows)
+    details = [
+        (size, PEERS.get(who, who), own.get("name"), float(own["firstMs"]), f"{own['difference']:.0e}")
+        for size, one in by_size.items()
+        for who, own in one.items()
+        if who not in ("size", "polled")
+    ]
+    results.add(
+        "minilm-forms", ("size", "side", "ORT's form", "first call, ms", "largest difference"), details
+    )
 
 
 def main() -> None:
@@ -63,7 +64,8 @@ def main() -> None:
     parser.add_argument("--builds", nargs="+", choices=BUILDS, default=BUILDS)
     parser.add_argument("--models", nargs="+", choices=MODELS, default=MODELS)
     parser.add_argument("--rounds", type=int, default=10)
-    options = parser.parse_args()
+    results = Results(parser, "benchmarks.minilm")
+    options = results.options
     if not options.ort.is_dir():
         raise SystemExit(f"onnxruntime-web is not in {options.ort}: run `npm install` in {HERE}")
     if options.bundle and not (options.bundle / "manifest.json").is_file():
@@ -74,19 +76,19 @@ def main() -> None:
         files = {"model.safetensors": model_file("model.safetensors", options.model), "plain.onnx": plain}
         for form in {*options.models} - {"plain"}:
             files[f"{form}.onnx"] = fused(plain, folder / f"{form}.onnx", attention=form == "fused")
-        bundle = options.bundle or tuned_bundle(EXAMPLE / "specs", folder, options.engine)
+        bundle = options.bundle or tuned_bundle(EXAMPLE / "specs", folder, results, "minilm-example-wait")
         files |= below("", HERE, "*.js") | below("example/", EXAMPLE, "*.js")
         files |= below("bundle/", bundle) | below("ort/", options.ort)
-        results = []
+        found = []
         chosen = {key: getattr(options, key) for key in ("sizes", "builds", "models", "rounds")}
         for message in reports(files, chosen):
             if "note" in message:
                 print(message["note"], flush=True)
             else:
-                results.append(message)
-                times = (f"{who} {message[who]['ms']:.2f} ms" for who in message if who != "size")
-                print(f"{'x'.join(map(str, message['size']))}: {', '.join(times)}", flush=True)
-    summarize(results)
+                found.append(message)
+                each = (f"{who} {message[who]['ms']:.2f} ms" for who in message if who != "size")
+                print(f"{'x'.join(map(str, message['size']))}: {', '.join(each)}", flush=True)
+    summarize(found, results)
 
 
 if __name__ == "__main__":

@@ -7,8 +7,9 @@ import tarfile
 import tempfile
 from pathlib import Path
 
-from benchmarks.common import table, timed
+from benchmarks.common import seconds, timed
 from benchmarks.minilm.files import ONNX, model_file
+from benchmarks.record import Results
 
 
 def gzipped_kb(bundle: Path) -> tuple[float, float]:
@@ -19,15 +20,18 @@ def gzipped_kb(bundle: Path) -> tuple[float, float]:
     return alone / 1000, len(packed.getvalue()) / 1000
 
 
-def tuned_bundle(specs: Path, folder: Path, engine: str) -> Path:
-    """Tunes with empty shader caches, exports, and prints what that took."""
+def tuned_bundle(specs: Path, folder: Path, results: Results, name: str) -> Path:
+    """Tunes with empty shader caches and exports. What that took becomes the table `name`."""
+    engine = results.options.engine
     db, bundle = ("--db", folder / "tuner.db"), folder / "bundle"
     study = timed("tuner", "study", "--spec", specs, "--all", "--engine", engine, "--json", *db, cold=True)
     export = timed("tuner", "export", "--out", bundle, *db)
     shaders = len(list(bundle.glob("shaders/*")))
-    row = engine, len(study.json), study.seconds, export.seconds, shaders, *gzipped_kb(bundle)
-    table(
-        ("engine", "cases", "study s", "export s", "shaders", "kB, each file gzipped", "kB as .tar.gz"), [row]
+    sizes = [f"{size_kb:.0f} kB" for size_kb in gzipped_kb(bundle)]
+    results.add(
+        name,
+        ("engine", "cases", "study", "export", "shaders", "each file gzipped", "as .tar.gz"),
+        [(engine, len(study.json), seconds(study.seconds), seconds(export.seconds), shaders, *sizes)],
     )
     return bundle
 
@@ -38,13 +42,14 @@ def main() -> None:
     parser.add_argument("--model", type=Path, help=f"a folder with {ONNX}")
     parser.add_argument("--batch", default="1..32")
     parser.add_argument("--length", default="1..256")
-    options = parser.parse_args()
+    results = Results(parser, "benchmarks.minilm.wait")
+    options = results.options
     dims = "--dim", f"batch_size={options.batch}", "--dim", f"sequence_length={options.length}"
     with tempfile.TemporaryDirectory() as name:
         specs = Path(name, "specs")
         done = timed("tuner", "import", model_file(ONNX, options.model), "--out", specs, *dims)
         print(f"The import took {done.seconds:.1f} s.\n", flush=True)
-        tuned_bundle(specs, Path(name), options.engine)
+        tuned_bundle(specs, Path(name), results, "minilm-wait")
 
 
 if __name__ == "__main__":
