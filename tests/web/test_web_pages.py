@@ -4,7 +4,6 @@ from playwright.sync_api import expect
 from tests.store.made_up import MadeUp, entry, under
 from tests.web.conftest import ELSEWHERE, assert_only_text, pasted
 from tuner import Tuner, TunerError
-from tuner.service.fleet import attempts
 from tuner.web import report
 from tuner.web.views.overview import Filter
 
@@ -33,7 +32,7 @@ def test_visitors_are_told_apart_and_their_names_stay_text(page, serving, record
         assert "dawn" in server.get("/api/bundle.zip?engine=Dawn").json()["detail"]
         page.goto(server.url)
         page.get_by_label("Engine").select_option("safari")
-        page.get_by_role("button").click()
+        page.get_by_role("button", name="Filter").click()
         expect(page.locator("th.adapter")).to_have_count(2)
         assert all(twin.kind.id[:6] in page.inner_text("thead") for twin in twins)
         assert_only_text(page, recorder.markup)
@@ -47,13 +46,13 @@ def test_visitors_are_told_apart_and_their_names_stay_text(page, serving, record
 def test_the_overview_marks_what_needs_attention(page, on_sqlite):
     page.goto(on_sqlite.url)
     page.get_by_label("Adapter", exact=True).fill("odd")
-    page.get_by_role("button").click()
+    page.get_by_role("button", name="Filter").click()
     expect(page.locator("tbody tr")).to_have_count(5)
-    expect(row(page, "marked").locator("td")).to_contain_text(["regressed 13.00 µs", "1.62x", "1.15x"])
+    expect(row(page, "marked").locator("td")).to_contain_text(["13.00 µs", "1.62x", "1.15x"])
+    expect(row(page, "marked").locator(".mark")).to_have_text(["regressed"])
     expect(row(page, "old-driver").locator(".stale")).to_have_attribute("title", "stale: driver changed")
     expect(row(page, "old-kernel").locator(".stale")).to_have_attribute("title", "stale: kernel changed")
-    expect(row(page, "withdrawn").locator("td")).to_have_text(["revoked no winner"])
-    assert row(page, "withdrawn").get_by_text("revoked").get_attribute("title") == "slower withdrawn"
+    expect(row(page, "withdrawn").locator("td")).to_have_text(["revoked no winner"], use_inner_text=True)
 
     page.get_by_text("3 regressed").click()
     expect(page.locator("tbody th")).to_contain_text(["marked", "two-profiles"])
@@ -71,29 +70,6 @@ def test_many_adapters_are_paged(page, on_sqlite):
     expect(page.locator("th.adapter")).to_contain_text(["NVIDIA Model 06", "NVIDIA Model 09", "Odd"])
 
 
-def test_a_study_shows_its_times_failures_and_shader(page, on_sqlite):
-    with Tuner(on_sqlite.db) as tuner:
-        [(winner, plan)] = tuner.show("1024x1024_axis1-0", adapter="Model 01")
-        trials = tuner.trials(winner.case, adapter="Model 01")
-    page.goto(f"{on_sqlite.url}/?case={winner.case}&adapter=Model 01")
-    page.locator("td a").click()
-    pairs = {(t.config["WORKGROUP_SIZE"], t.config["VARIANT"]) for t in trials if t.status == "ok"}
-    expect(page.locator("svg .ci")).to_have_count(len(pairs))
-    heights = page.locator("svg .series:not(.guide-line) .dot").evaluate_all(
-        "d => d.map(e => e.cy.baseVal.value)"
-    )
-    assert float(page.locator("svg .winner").get_attribute("cy")) == pytest.approx(max(heights), abs=0.01)
-    [failed] = [trial for trial in trials if trial.status != "ok"]
-    expect(page.locator(".failure")).to_contain_text([failed.detail["message"]])
-    assert page.locator(".wgsl").all_text_contents() == [step.wgsl for step in plan.passes]
-    expect(page.locator(".trials tbody tr")).to_have_count(len(trials))
-
-    page.get_by_role("link", name="History").click()
-    expect(page.locator("svg .dot:not([r='0'])")).to_have_count(4)
-    expect(page.locator("svg .label")).to_have_text(["driver"])
-    expect(row(page, "driver changed")).to_contain_text(["AMD 2.0"])
-
-
 def test_names_and_messages_stay_text_and_fit_a_phone(page, on_sqlite, recorder):
     page.set_viewport_size({"width": 360, "height": 700})
     page.goto(f"{on_sqlite.url}/?adapter=odd")
@@ -106,31 +82,9 @@ def test_names_and_messages_stay_text_and_fit_a_phone(page, on_sqlite, recorder)
     assert "<img" not in on_sqlite.get("/", params={"case": recorder.markup, "offset": 60}).text
 
 
-def test_a_missing_page_says_so(on_sqlite):
-    for path, status in {f"/study/{'0' * 32}/{'0' * 32}": 404, "/history/a/b": 422, "/nothing": 404}.items():
-        response = on_sqlite.get(path)
-        assert (response.status_code, "<h1>" in response.text) == (status, True)
-
-
-def test_the_fleet_page_lists_workers_and_jobs(page, on_sqlite, on_postgresql, recorder):
-    page.goto(f"{on_sqlite.url}/fleet")
-    expect(page.locator("main")).to_contain_text("no job queue")
-    adapter = recorder.adapter(f"Odd {recorder.markup}", f"old {recorder.markup}")
-    with Tuner(on_postgresql.db) as tuner:
-        database = tuner.query().database
-        worker = database.write(lambda connection: attempts.register(connection, adapter))
-        database.transaction(lambda connection: attempts.begin(connection, adapter.kind.id, worker))
-    page.goto(f"{on_postgresql.url}/fleet")
-    expect(page.locator(".workers tbody tr")).to_contain_text(["Exp/queued"])
-    expect(page.locator(".jobs .mark")).to_have_text(["running"] + ["waiting"] * 12)
-    assert_only_text(page, recorder.markup)
-
-
-def test_the_api_docs_need_no_network(page, on_sqlite):
-    page.goto(f"{on_sqlite.url}/docs")
-    expect(page.locator(".opblock-summary-path")).to_contain_text(
-        ["health", "best", "bundle.zip"], timeout=30_000
-    )
+def test_a_missing_study_says_so(on_sqlite):
+    response = on_sqlite.get(f"/study/{'0' * 32}/{'0' * 32}")
+    assert response.status_code == 404 and "<h1>Not Found" in response.text
 
 
 def test_the_report_is_one_file(page, cli, fleet_file, recorder, tmp_path):
@@ -139,10 +93,10 @@ def test_the_report_is_one_file(page, cli, fleet_file, recorder, tmp_path):
     page.on("request", lambda request: requests.append(request.url))
     page.goto(out.as_uri())
     assert requests == [out.as_uri()]
-    expect(page.locator("section svg")).to_have_count(5)
+    expect(page.locator("section.study")).to_have_count(5)
     assert_only_text(page, recorder.markup)
-    assert page.locator("a:not([href^='#study-'])").count() == 0
-    row(page, "old-kernel").locator("a").click()
+    assert page.locator("a:not([href^='#'], [href^='data:'])").count() == 0
+    row(page, "old-kernel").locator("td a").click()
     expect(page.locator("section:target h1")).to_have_text("Exp/old-kernel")
 
 

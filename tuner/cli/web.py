@@ -83,7 +83,5 @@ def report(
 
     out = written_path(out, db)
     with _open(db, spec, kernel) as tuner:
-        count = write_report(
-            tuner.query(), out, Filter(adapter or "", op or "", limits=limits, engine=engine or "")
-        )
+        count = write_report(tuner.query(), out, Filter(adapter or "", engine or "", op or "", limits=limits))
     say(f"wrote {out}: {count} {'study' if count == 1 else 'studies'}")

@@ -2,10 +2,11 @@
 
 import json
 import math
+import re
 from typing import Annotated, Any
 
 from fastapi import Depends, Query, Request
-from pydantic import AfterValidator, StringConstraints
+from pydantic import AfterValidator, Field
 
 from tuner import paths
 from tuner.api import Tuner
@@ -42,32 +43,36 @@ def _text(description: str) -> Any:
     return Query(max_length=MAX_TEXT, description=description)
 
 
+def _shape(text: str) -> str:
+    """A `pattern` would show in the error message, and `/docs` would make random digits from it."""
+    if not re.fullmatch(rf"([0-9]{{1,10}}(, ?[0-9]{{1,10}}){{0,{MAX_RANK - 1}}})?", text):
+        raise ValueError(f"give at most {MAX_RANK} whole numbers with commas between, such as 3,1000,1000")
+    return text
+
+
 Served = Annotated[Reader, Depends(_tuner)]
 Paged = Annotated[Window, Depends(_window)]
-Adapter = Annotated[str, AfterValidator(str.strip), _text("Part of the adapter's name or of its vendor's.")]
+Adapter = Annotated[
+    str, AfterValidator(str.strip), _text("Part of the adapter's name or of its vendor's, such as NVIDIA.")
+]
 Engine = Annotated[
     str,
     AfterValidator(lambda text: text.strip() and engine_named(text)),
     _text("Only results of wgpu, dawn, chrome, firefox or safari."),
 ]
-Op = Annotated[str, AfterValidator(str.strip), _text("An op's name.")]
+Op = Annotated[str, AfterValidator(str.strip), _text("An op's name, such as Clip.")]
 Case = Annotated[str, AfterValidator(str.strip), _text("A case's name, or Op/name.")]
 Model = Annotated[str, AfterValidator(str.strip), _text("An imported model's name.")]
 Dtype = Annotated[str, _text("With `shape`: a dtype such as float16 or int32. The default is float32.")]
 Limits = Annotated[Profile, Query(description="WebGPU's default compute limits, or the adapter's own.")]
 Shapes = Annotated[
-    list[
-        Annotated[
-            str, StringConstraints(pattern=rf"^([0-9]{{1,10}}(, ?[0-9]{{1,10}}){{0,{MAX_RANK - 1}}})?$")
-        ]
-    ]
-    | None,
+    list[Annotated[str, AfterValidator(_shape), Field(examples=["3,1000,1000"])]] | None,
     Query(
         max_length=MAX_SHAPES, description="With `op`: an input's shape, such as 3,1000,1000, once for each."
     ),
 ]
 Dims = Annotated[
-    list[Annotated[str, StringConstraints(max_length=MAX_TEXT)]] | None,
+    list[Annotated[str, Field(max_length=MAX_TEXT, examples=["T=15"])]] | None,
     Query(max_length=MAX_DIMS, description="A size within a range, such as T=15, once for each."),
 ]
 Attrs = Annotated[

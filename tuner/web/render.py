@@ -2,15 +2,11 @@
 
 from base64 import b64encode
 from datetime import datetime
-from functools import lru_cache
 from hashlib import sha256
 from importlib.resources import files
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
-from pygments import highlight
-from pygments.formatters import HtmlFormatter
-from pygments.lexers.wgsl import WgslLexer
 
 from tuner.model.adapter import driven_by
 from tuner.model.case import config_text
@@ -26,17 +22,15 @@ from tuner.model.display import (
     software_text,
     span_text,
     timed_text,
-    wins,
 )
 from tuner.model.ranges import dims_text, sizes_text
 from tuner.model.timed import in_order
 from tuner.model.wording import listed_sizes, tensor_text, wheres
 from tuner.version import VERSION
+from tuner.web.legend import MEANINGS, heat
 from tuner.web.plots.history import card_name
-from tuner.wgsl.describing import describe
+from tuner.web.views.sorting import Sort
 
-# Colouring is slow, and an unrolled shader can be very long.
-MAX_COLOURED_CHARACTERS = 20_000
 _SCRIPT = (files("tuner.web") / "templates" / "page.js").read_text(encoding="utf-8")
 # A page loads nothing, and runs no script but ours.
 POLICY = (
@@ -47,13 +41,6 @@ POLICY = (
 
 def _moment(at: datetime | None) -> str:
     return f"{at:%Y-%m-%d %H:%M}" if at else ""
-
-
-@lru_cache(maxsize=64)
-def _coloured(wgsl: str) -> str:
-    if len(wgsl) > MAX_COLOURED_CHARACTERS:
-        return wgsl
-    return Markup(highlight(wgsl, WgslLexer(stripnl=False, ensurenl=False), HtmlFormatter(nowrap=True)))
 
 
 TEMPLATES = Environment(
@@ -67,19 +54,19 @@ TEMPLATES = Environment(
 TEMPLATES.globals |= {
     "driven_by": driven_by,
     "factor": factor,
+    "heat": heat,
+    "MEANINGS": MEANINGS,
+    "Sort": Sort,
     "policy": POLICY,
     "script": Markup(_SCRIPT),
     "version": VERSION,
     "UNVERIFIED": UNVERIFIED,
     "tensor_text": tensor_text,
-    "wins": wins,
 }
 TEMPLATES.filters |= {
     "card_name": card_name,
-    "coloured": _coloured,
     "config": config_text,
     "counted": counted,
-    "describe": describe,
     "dims": dims_text,
     "dominant": dominant,
     "duration": duration,

@@ -4,6 +4,7 @@ import os
 import sys
 from collections import Counter
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 
 from tuner.errors import TunerError, UsageError
@@ -14,10 +15,10 @@ from tuner.web.paging import Window
 from tuner.web.render import TEMPLATES
 from tuner.web.views.compare import compare
 from tuner.web.views.model import model
-from tuner.web.views.overview import Filter, overview
+from tuner.web.views.overview import Filter, overview, places
 from tuner.web.views.study import study
 
-# A study takes about 70 kB, and a browser must hold the whole file.
+# A study takes about 35 kB, and a browser must hold the whole file.
 MAX_STUDIES = 2000
 TRIALS_SHOWN = Window(100)
 
@@ -41,7 +42,7 @@ def write_report(query: Query, out: Path, wanted: Filter) -> int:
     pairs = [
         (case_id, kind.id)
         for case_id in dict.fromkeys(listing.case_id for listing in shown.cases.items)
-        for kind in shown.adapters.items
+        for kind in shown.adapters
         if (case_id, kind.id) in shown.studied
     ]
     if not pairs:
@@ -57,10 +58,11 @@ def write_report(query: Query, out: Path, wanted: Filter) -> int:
         overview=shown,
         studies=(study(query, *pair, wanted.limits, TRIALS_SHOWN) for pair in pairs),
         models=(model(query, one.model, one.class_id, wanted.limits, {}) for one in shown.models),
-        comparisons=(compare(query, case_id, wanted.limits, shown.adapters.items) for case_id in compared),
+        comparisons=(compare(query, case_id, wanted.limits, shown.adapters) for case_id in compared),
         study_link=_anchor,
         compare_link=lambda case_id, **_: f"#compare-{case_id}" * (case_id in compared),
         model_link=_model_anchor,
+        places=partial(places, query, shown),
         served=False,
         made_at=datetime.now(UTC),
     )

@@ -7,6 +7,7 @@ import socket
 from collections.abc import Callable, Sequence
 
 import uvicorn
+from pygments.lexers.wgsl import WgslLexer
 
 from tuner.device.browser.listening import listen
 from tuner.web.app import create_app
@@ -24,7 +25,7 @@ def serve(tuner: Reader, host: str, port: int, names: Sequence[str], notify: Cal
     tuner.cases()
     for name in TEMPLATES.list_templates(["html", "css"]):
         TEMPLATES.get_template(name)
-    TEMPLATES.filters["coloured"]("")
+    WgslLexer()
 
     with listen(host, port) as listener:
         # asyncio does this only for its own sockets. Without it a kept connection stalls 40 ms an answer.
@@ -35,7 +36,6 @@ def serve(tuner: Reader, host: str, port: int, names: Sequence[str], notify: Cal
         # Any web page can point a name of its own at 127.0.0.1, and could then read the answers.
         hosts = ["localhost", spelled, host, *names] if local or names else ["*"]
         app = create_app(tuner, hosts=hosts)
-        app.openapi()
         gc.freeze()
         notify(f"serving {tuner.query().database.name} at http://{spelled}:{port}/")
         if not local:

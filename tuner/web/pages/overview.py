@@ -7,8 +7,9 @@ from tuner.web.inputs import Adapter, Case, Engine, Limits, Offset, Op, Served
 from tuner.web.pages.page import page
 from tuner.web.paging import Window
 from tuner.web.views import overview as views
+from tuner.web.views.sorting import Column, Order, Sort
 
-CASES, ADAPTERS = 60, 10
+CASES, GPUS = 60, 10
 router = APIRouter()
 
 
@@ -22,9 +23,13 @@ def overview(
     case: Case = "",
     limits: Limits = "portable",
     regressed: bool = False,
+    sort: Column = "case",
+    order: Order | None = None,
+    by: Adapter = "",
     offset: Offset = 0,
     column: Offset = 0,
 ) -> HTMLResponse:
-    wanted = views.Filter(adapter, op, case, limits, regressed, engine)
-    view = views.overview(tuner.query(), wanted, Window(CASES, offset), Window(ADAPTERS, column))
+    wanted = views.Filter(adapter, engine, op, case, regressed, limits)
+    windows = Window(CASES, offset), Window(GPUS, column)
+    view = views.overview(tuner.query(), wanted, *windows, Sort.of(sort, order, by))
     return page(request, "overview.html", overview=view)

@@ -17,7 +17,8 @@ Id = Annotated[str, Path(pattern="^[0-9a-f]{32}$")]
 def page(request: Request, template: str, status: int = 200, **values: Any) -> HTMLResponse:
     def relink(**changes: object) -> str:
         """This page with other parameters."""
-        return "?" + urlencode({**request.query_params, **changes})
+        parameters = {**request.query_params, **changes}
+        return "?" + urlencode({name: value for name, value in parameters.items() if value not in ("", 0)})
 
     own_limits = {"limits": "adapter"} if request.query_params.get("limits") == "adapter" else {}
 
