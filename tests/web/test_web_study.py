@@ -10,6 +10,7 @@ from playwright.sync_api import expect
 from tests.export.support import on_dawn
 from tests.guess.made_up_model import spec_case, store, write_specs
 from tests.web.conftest import MARKUP, PHONE, assert_only_text, pasted
+from tests.web.test_web_overview import CONTRAST
 from tuner import Tuner
 from tuner.kernel.space import Space
 from tuner.kernel.wgsl import make_pass
@@ -138,6 +139,7 @@ def test_the_next_page_of_trials_has_the_rest(site, page):
     page.get_by_role("link", name="next").press("Enter")
     expect(page.locator(".trials tbody tr")).to_have_count(21)
     expect(page.locator(".trials .mark")).to_have_text(["wrong"])
+    expect(page.locator(".trials thead")).to_be_in_viewport()
 
 
 @pytest.mark.parametrize("how", ["click", "keyboard", "tap"])
@@ -215,34 +217,18 @@ def test_a_phone_keeps_the_times_in_view_and_the_chart_legible(site, new_page, w
     assert table.evaluate("table => table.scrollLeft") > 100 and time.bounding_box()["x"] >= 0
 
 
-def contrast(*colours):
-    """WCAG 2's ratio, of two colours as `rgb(...)`."""
-
-    def luminance(colour):
-        parts = [float(part) / 255 for part in colour[4:-1].split(",")]
-        linear = [x / 12.92 if x <= 0.04045 else ((x + 0.055) / 1.055) ** 2.4 for x in parts]
-        return 0.2126 * linear[0] + 0.7152 * linear[1] + 0.0722 * linear[2] + 0.05
-
-    return max(map(luminance, colours)) / min(map(luminance, colours))
-
-
 @pytest.mark.parametrize("scheme", ["light", "dark"])
-def test_legends_and_chart_text_have_contrast(site, new_page, scheme):
+def test_all_text_has_contrast_in_legends_and_charts_too(site, new_page, scheme):
     page = new_page(color_scheme=scheme)
     page.goto(site.served)
     every_series = "".join(f'<span class="color-{number}">series</span>' for number in range(MAX_SERIES))
     page.locator(".legend").evaluate("(legend, html) => legend.innerHTML = html", every_series)
-
-    def colours(selector, name):
-        read = "(all, name) => all.map(one => getComputedStyle(one)[name])"
-        return set(page.locator(selector).evaluate_all(read, name))
-
-    [paper], [panel] = colours("body", "backgroundColor"), colours(".wgsl", "backgroundColor")
-    legend = colours(".legend span", "color")
-    assert len(legend) == MAX_SERIES
-    texts = legend | colours("svg text", "fill") | colours("figcaption", "color")
-    assert min(contrast(text, paper) for text in texts) >= 4.5
-    assert min(contrast(text, panel) for text in colours(".wgsl i", "color")) >= 4.5
+    colours = page.locator(".legend span").evaluate_all("all => all.map(one => getComputedStyle(one).color)")
+    assert len(set(colours)) == MAX_SERIES
+    # A chart's text is painted with its fill.
+    page.locator("svg text").evaluate_all("all => all.map(one => one.style.color = getComputedStyle(one).fill)")
+    least, text = page.evaluate(CONTRAST)
+    assert least >= 4.5, text
 
 
 def test_an_earlier_result_names_its_first_trial_as_the_default_only_if_the_times_agree(tmp_path, recorder):
