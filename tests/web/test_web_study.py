@@ -226,7 +226,9 @@ def test_all_text_has_contrast_in_legends_and_charts_too(site, new_page, scheme)
     colours = page.locator(".legend span").evaluate_all("all => all.map(one => getComputedStyle(one).color)")
     assert len(set(colours)) == MAX_SERIES
     # A chart's text is painted with its fill.
-    page.locator("svg text").evaluate_all("all => all.map(one => one.style.color = getComputedStyle(one).fill)")
+    page.locator("svg text").evaluate_all(
+        "all => all.map(one => one.style.color = getComputedStyle(one).fill)"
+    )
     least, text = page.evaluate(CONTRAST)
     assert least >= 4.5, text
 

@@ -1,7 +1,7 @@
 """How a search converged."""
 
 from collections.abc import Sequence
-from math import ceil, log2, sqrt
+from math import ceil, log2
 from typing import Any
 
 import pygal
@@ -37,8 +37,8 @@ def search_chart(
     best_us, most_us = times_us[0], times_us[int(LEAST_SHOWN * (len(points) - 1))]
     needed_us = [best_us * LEAST_SPAN, steps[0][1], *(time_us for _, time_us in named.values())]
     high_us = max(min(times_us[-1], best_us * CEILING), most_us, *needed_us)
-    # The floor is drawn only where that takes at most a third of the height, or little beyond the least span.
-    near_floor = floor_us and best_us / max(LEAST_SPAN, sqrt(high_us / best_us)) <= floor_us <= high_us
+    # The floor is drawn only where that takes at most a fifth of the height, or little beyond the least span.
+    near_floor = floor_us and best_us / max(LEAST_SPAN, (high_us / best_us) ** 0.25) <= floor_us <= high_us
     low_us = min(best_us, floor_us) if floor_us and near_floor else best_us
     margin = (high_us / low_us) ** 0.04
     low_us, high_us = low_us / margin, high_us * margin
