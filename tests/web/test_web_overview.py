@@ -9,13 +9,16 @@ from dataclasses import replace
 import pytest
 from playwright.sync_api import expect
 
+from tests.guess.made_up_model import store, write_specs
 from tests.store.made_up import CARD, OTHER_CARD, MadeUp, entry, under
 from tests.web.conftest import PHONE
 from tuner import Tuner
+from tuner.model.makeup import makeups_in
 from tuner.store.database import Database
+from tuner.store.models import store_models
 from tuner.web.pages.overview import CASES
 from tuner.web.report import write_report
-from tuner.web.views.overview import Filter
+from tuner.web.views.overview import Filter, Overview
 
 DAWN = under("dawn")
 COUNT = CASES + 4
@@ -173,6 +176,24 @@ def test_a_gpus_engines_share_its_column(page, site):
     assert DAWN.kind.id in both.locator("tr").last.get_by_role("link").get_attribute("href")
 
 
+def test_a_range_and_a_model_show_more_than_one_figure(page, tmp_path):
+    with Tuner(tmp_path / "t.db", spec=write_specs(tmp_path / "specs")) as tuner:
+        store_models(tuner.query(create=True).database, makeups_in(tuner.cases()))
+        for adapter in (CARD, DAWN):
+            store(tuner, "rows", adapter)
+        write_report(tuner.query(), tmp_path / "report.html", Filter())
+        result = tuner.best("rows")[0]
+    page.goto((tmp_path / "report.html").as_uri())
+    expect(page.locator(".matrix td.number small")).to_have_text(["from 0.02 µs"] * 2)
+    expect(page.locator(".models tbody th")).to_have_text(["tinyat B=4, T=64"])
+    page.locator(".models").get_by_role("link", name="dawn").click()
+    page.locator("section:target").get_by_role("link", name="Overview").click()
+    expect(page.locator(".models tr:target")).to_be_in_viewport()
+    small, large = result.timed
+    better = replace(result, timed=[small | {"default_us": 3 * small["time_us"]}, large])
+    assert Overview.larger_gain(better) == "up to 3.00x"
+
+
 @pytest.mark.parametrize("scheme", ["light", "dark"])
 def test_colour_follows_size_and_text_stays_legible(new_page, site, on_sqlite, scheme):
     page = new_page(color_scheme=scheme)
@@ -198,7 +219,7 @@ def test_words_filter_and_the_bundle_holds_what_they_show(user, on_sqlite):
     page.get_by_label("Op").select_option(everything[-1].partition("/")[0])
     user.filter("")
     with page.expect_download() as download:
-        user.press(page.get_by_role("link", name="Download bundle of 1 case"))
+        user.press(page.get_by_role("link", name="Download bundle of this view"))
     with zipfile.ZipFile(download.value.path()) as archive:
         manifest = json.loads(archive.read("bundle/manifest.json"))
     assert [f"{op}/{one['name']}" for op, of in manifest["ops"].items() for one in of["cases"]] == names(page)

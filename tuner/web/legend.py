@@ -14,7 +14,7 @@ MEANINGS = {
     "throttled": "The time may be longer than this GPU usually needs.",
     "partial": "--trials or --budget ended the search, so a faster config may exist.",
     "cold": "The weights came from memory and not from the cache, as in a real model.",
-    "host-timed": "The adapter has no timestamp queries, so the time is less exact.",
+    "host-timed": "The adapter has no usable timestamps, so the machine's clock timed it.",
     "non-portable": "The winner may need more than WebGPU's default limits.",
     "domain": "The kernel is meant for these inputs, and was not checked on others.",
 }

@@ -95,7 +95,7 @@ class Overview:
             by_class[class_id].append(marks(result))
         return {
             class_id: {
-                name: "; or ".join(sorted({one[name] for one in found}))
+                name: ", or ".join(sorted({one[name] for one in found})).replace(f"or {name}: ", "or ")
                 for name in found[0]
                 if name not in ("regressed", "domain") and all(name in one for one in found)
             }
