@@ -1,5 +1,6 @@
 """The `tuner` command. A command parses options, calls one function and prints."""
 
+import gc
 import os
 import signal
 import sys
@@ -11,6 +12,8 @@ from tuner.cli.streams import guard_streams
 from tuner.errors import TunerError
 
 INTERRUPTED_STATUS = 128 + signal.SIGINT
+# Imports make many objects and little garbage. At Python's 700, collecting takes a seventh of a short study.
+OBJECTS_PER_COLLECTION = 50_000
 _interrupted = False
 
 
@@ -32,6 +35,7 @@ def _terminate(number: int, _: object) -> None:
 
 
 def _run() -> int:
+    gc.set_threshold(OBJECTS_PER_COLLECTION)
     # Importing a module adds its commands, and `--help` lists them in this order.
     modules = (
         "tuning",
