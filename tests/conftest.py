@@ -1,3 +1,4 @@
+import gc
 import os
 import subprocess
 import sys
@@ -7,7 +8,9 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.postgres import Postgres
+from tuner.cli import OBJECTS_PER_COLLECTION
 
+gc.set_threshold(OBJECTS_PER_COLLECTION)
 settings.register_profile(
     "quick", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
@@ -94,3 +97,16 @@ def device():
 
     with Device() as opened:
         yield opened
+
+
+@pytest.fixture
+def one_device(device, monkeypatch):
+    """Has every Tuner use `device`, unless it asks for another. A start costs more than a small study."""
+    from tuner.device.device import Device
+
+    def opened(text=None, *, timeout_s=device.timeout_s, engine="wgpu"):
+        usual = (text, timeout_s, engine) == (None, device.timeout_s, "wgpu")
+        return device if usual else Device(text, timeout_s=timeout_s, engine=engine)
+
+    monkeypatch.setattr("tuner.api.tuner.Device", opened)
+    monkeypatch.setattr(device, "close", lambda: None)

@@ -8,7 +8,7 @@ from tuner.device.device import Device
 
 
 @pytest.fixture
-def anew(tmp_path):
+def anew(tmp_path, one_device):
     """Gives a Tuner as a new process would have it."""
     opened = []
 
@@ -33,7 +33,7 @@ def become(monkeypatch):
 
 
 @pytest.fixture
-def edit(tmp_path):
+def edit(tmp_path, one_device):
     """Writes the kernel, and gives a Tuner as a new process would have it."""
     opened = []
 

@@ -10,6 +10,7 @@ import pytest
 from tests.search.twice import PICKY, case, rewrite, write_twice
 from tests.store.made_up import clock_off_by
 from tuner import Observer, TunerError
+from tuner.device.device import Device
 from tuner.measure import bench
 from tuner.store.recorder import Recorder
 from tuner.web.paging import Window
@@ -257,7 +258,11 @@ def test_a_users_kernel_that_fails_takes_no_guess_from_the_built_in_op_of_its_na
     assert anew().best(op="Exp", shape=(999,))[0].config == before.config
 
 
-def test_a_study_ends_though_its_host_name_turns_up_with_another_driver(anew, folder, become, unlucky):
+def test_a_study_ends_though_its_host_name_turns_up_with_another_driver(
+    anew, folder, become, unlucky, monkeypatch
+):
+    # Two studies are under way at once.
+    monkeypatch.setattr("tuner.api.tuner.Device", Device)
     write_twice(folder, "racy", cases=[case("one"), case("two", 10)])
     unlucky.clear()
     become(driver="1")
