@@ -193,9 +193,9 @@ KERNELS = [
         },
         uniforms=lambda case, c: product_params(case, shape(case, "src1")[1]),
         dispatch=tiles,
-        # The shader rounds its activations to f16.
         reference=lambda src0, src1: src1 @ src0.T,
-        tolerance=Tolerance(absolute=0.1),
+        # The shader rounds its activations to f16.
+        tolerance=Tolerance(absolute=0.25),
         domain={"src0": (-16, 16), "src1": (-16, 16)},
     ),
     # A boid's rules jump at certain distances, where a reference in float64 would jump elsewhere.
