@@ -37,7 +37,6 @@ def entries(folder):
         ({"op": "Sin"}, {"Sin/untuned"}),
         ({"case": "alias"}, {"Exp/alias"}),
     ],
-    ids=str,
 )
 def test_a_filtered_bundle_is_that_part_of_the_whole(stored, tmp_path, out, wanted, labels):
     cases = {"untuned": case_of("Sin", [1000]), "alias": case_of("Exp", [1000], dtype="float16")}
