@@ -94,10 +94,13 @@ def test_open_attributes_of_an_op_without_inputs_have_spellings(tmp_path):
             ["pointer_composite_access", "subgroup_id"],
         ),
         ("/*\nrequires care; */ // dot4I8Packed(a, b)", []),
+        ("fn f() { _ = dot4U8Packed(1u, 2u); }", ["packed_4x8_integer_dot_product"]),
+        ("fn f() { _ = unpack4xI8 (1u); }", ["packed_4x8_integer_dot_product"]),
+        ("fn my_pack4xU8(a: u32) {} fn f() { _ = unpack4x8unorm(1u); }", []),
         ("fn f(a: u32, p: ptr<workgroup, u32>) {}", ["unrestricted_pointer_parameters"]),
         ("var<workgroup> w: u32; fn f(p: ptr<function, u32>) { let q: ptr<workgroup, u32> = &w; }", []),
     ],
 )
 def test_language_features(code, expected):
     step = make_pass(code + "\n@compute @workgroup_size(1) fn main() {}", [1])
-    assert for_browsers(Plan.of(case_of("Exp", [4]), [step]))[0].language_features == expected
+    assert for_browsers(Plan.of(case_of("Exp", [4]), [step]))[0].language_features == tuple(expected)

@@ -12,7 +12,7 @@ from tuner.store.location import database_url
 
 HERE = Path(__file__).parent
 ROOT = HERE.parents[1]
-NOT_RECORDS = ("tuner_schema_version", "tuner_revision", "tuner_standings", "tuner_failures")
+NOT_RECORDS = ("tuner_schema_version", "tuner_revision", "tuner_standings", "tuner_failures", "tuner_briefs")
 
 
 @contextmanager

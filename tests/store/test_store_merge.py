@@ -52,7 +52,8 @@ def test_merging_is_a_union_that_only_reads_its_source_and_twice_changes_nothing
     files = {path: path.read_bytes() for path in tmp_path.glob("source*")}
 
     assert merged(any_db, source_db).added["trials"] == 3
-    assert dump(any_db) | {"tuner_standings": 0} == union(ours, theirs) | {"tuner_standings": 0}
+    derived = {"tuner_standings": 0, "tuner_briefs": 0}
+    assert dump(any_db) | derived == union(ours, theirs) | derived
     best = [(r.case, r.config["WORKGROUP_SIZE"], r.trials) for r in Query(database).best()]
     assert best == [("exp-16", 32, 2), ("exp-8", 128, 3)]
 

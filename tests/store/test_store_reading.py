@@ -7,9 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.store.made_up import CARD, NEW_DRIVER, OTHER_CARD, MadeUp
+from tuner.store.briefs import BriefTrial
 from tuner.store.database import Database
 from tuner.store.query import Query
-from tuner.store.ranking import BriefTrial, safest_first
+from tuner.store.ranking import safest_first
 from tuner.store.records import Verdict
 from tuner.store.rows import parsed
 

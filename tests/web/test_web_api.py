@@ -255,7 +255,7 @@ def test_a_stored_kernel_location_is_never_run(serving, cli, tmp_path):
         [winner] = items(server, "best", case="scale-add-f32-1m")
         assert winner["verified"] and winner["changed"] == ["kernel"]
         page = server.get(f"/study/{winner['case_id']}/{winner['class_id']}").text
-        assert "Time by WORKGROUP_SIZE and ITEMS" in page
+        assert "What each knob does" in page
         assert server.get("/api/bundle.zip").status_code == 200
         assert server.get("/api/best", params=call).status_code == 422
     assert not sign.exists()

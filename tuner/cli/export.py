@@ -8,6 +8,7 @@ import typer
 from tuner.cli.app import AdapterText, AsJson, Db, Kernels, Limits, app, open_tuner, written_path
 from tuner.cli.output import show, show_json
 from tuner.errors import UsageError
+from tuner.model.display import counted
 
 
 @app.command()
@@ -58,5 +59,7 @@ def export(
     if as_json:
         show_json(list(map(str, files)))
     else:
-        show(f"wrote {files[-1]}" + (f" and {len(files) - 1} more file(s)" if len(files) > 1 else ""))
+        show(
+            f"wrote {files[-1]}" + (f" and {counted(len(files) - 1, 'more file')}" if len(files) > 1 else "")
+        )
     tuner.exit()

@@ -12,12 +12,17 @@ from tuner.wgsl.tokens import without_comments
 
 # WGSL's language extensions need no directive, so only their use shows them. One that is missed here
 # fails to compile where it is lacking, and the module then goes on to the next Plan.
+# Each pattern begins with plain text, and looks behind that for the word's start: `re` skips quickly to it.
 _LANGUAGE_FEATURES = {
     "subgroup_id": re.compile(r"@\s*builtin\s*\(\s*(?:subgroup_id|num_subgroups)\b"),
-    "packed_4x8_integer_dot_product": re.compile(r"\b(?:dot4[UI]8Packed|(?:un)?pack4x[UI]8(?:Clamp)?)\s*\("),
-    "unrestricted_pointer_parameters": re.compile(r"\bfn\s[^{]*\bptr\s*<\s*(?:storage|uniform|workgroup)\b"),
+    "packed_4x8_integer_dot_product": re.compile(
+        r"4(?:(?<=\bdot4)[UI]8Packed|(?:(?<=\bpack4)|(?<=\bunpack4))x[UI]8(?:Clamp)?)\s*\("
+    ),
+    "unrestricted_pointer_parameters": re.compile(
+        r"fn(?<=\bfn)\s[^{]*\bptr\s*<\s*(?:storage|uniform|workgroup)\b"
+    ),
 }
-_REQUIRES = re.compile(r"\brequires\s([\w\s,]+);")
+_REQUIRES = re.compile(r"requires(?<=\brequires)\s([\w\s,]+);")
 
 
 def for_browsers(plan: Plan) -> tuple[BrowserPlan, dict[str, str]]:

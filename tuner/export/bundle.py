@@ -1,6 +1,5 @@
 """Gathers a bundle: the winners, guesses for untuned cases, a fallback for each, and the module."""
 
-from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 
@@ -11,17 +10,20 @@ from tuner.export.loader import loader_text
 from tuner.export.look_alikes import look_alikes
 from tuner.export.manifest import CaseEntry, Choice, Manifest
 from tuner.export.pieces import offers_of
+from tuner.export.rendered import takes
 from tuner.export.stock import Stock, shipped
 from tuner.guess.adviser import Target
 from tuner.kernel.catalog import Catalog
+from tuner.kernel.loading import LoadedKernel
 from tuner.model.adapter import DEFAULT_ENGINE, AdapterClass, Profile
-from tuner.model.case import Config, Entry
+from tuner.model.case import Case, Config, Entry
 from tuner.model.display import UNVERIFIED
 from tuner.model.forms import Form
 from tuner.model.ids import content_id
 from tuner.model.pci import names_in
 from tuner.model.select import did_you_mean, op_named
 from tuner.store.query import Query
+from tuner.store.rows import collector_paused
 from tuner.store.selection import Selection
 from tuner.store.winners import Standing
 from tuner.version import VERSION
@@ -30,6 +32,7 @@ PACKAGE_FILES = (manifest.SCHEMA_FILE, "tuner.d.ts")
 _TARGET = Form("vendor", "architecture")
 
 
+@collector_paused()
 def bundle_files(
     query: Query,
     catalog: Catalog,
@@ -54,6 +57,18 @@ def gather(
     notify: Callable[[str], None],
 ) -> tuple[Manifest, dict[str, str]]:
     """The manifest, which the table and the header are made from too, and its shaders by path."""
+    with query.steady(), collector_paused():
+        return _gather(query, catalog, untuned, selection, limits, notify)
+
+
+def _gather(
+    query: Query,
+    catalog: Catalog,
+    untuned: Sequence[Entry],
+    selection: Selection,
+    limits: Profile,
+    notify: Callable[[str], None],
+) -> tuple[Manifest, dict[str, str]]:
     snapshot = query.snapshot()
     listings, kinds = selection.picked(query, limits)
     case_ids = {listing.case_id for listing in listings}
@@ -88,12 +103,9 @@ def gather(
     plain = [one for one in wanted.values() if one.case.range is None]
     stock = Stock(query.plans({row.winner.plan_id for one in plain for row in one.winners}))
     gatherer = Gatherer(query, catalog, targets, groups, limits, notify, stock)
-    ops: dict[str, list[CaseEntry]] = defaultdict(list)
     # A study that writes meanwhile may have given a case's name to another.
     listed = [one for one in wanted.values() if one.names]
-    for one in sorted(listed, key=lambda one: (one.case.op, min(one.names), one.case.id)):
-        if entries := gatherer.entries(one):
-            ops[one.case.op] += entries
+    ops = gatherer.entries(sorted(listed, key=lambda one: (one.case.op, min(one.names), one.case.id)))
     if not ops:
         wider = limits == "portable" and query.standings([kind.id for kind in kinds], case_ids, "adapter")
         hint = ", other than with --limits adapter" if wider else ""
@@ -150,23 +162,28 @@ def _winners(
     # Read after the rows, these cover them even while a study is writing.
     snapshot, cases = query.snapshot(), query.cases()
     wanted: dict[str, Wanted] = {}
-    for row in sorted(rows, key=lambda row: class_ids.index(row.class_id)):
-        case, listings = cases[row.case_id], snapshot.names_of.get(row.case_id, ())
-        if not listings:
-            continue
-        if (one := wanted.get(case.id)) is None:
+    places = {class_id: place for place, class_id in enumerate(class_ids)}
+    by_case: dict[str, dict[tuple[str, str], Standing]] = {}
+    for row in sorted(rows, key=lambda row: places[row.class_id]):
+        by_case.setdefault(row.case_id, {}).setdefault((row.class_id, row.winner.identity), row)
+    for case_id, distinct in by_case.items():
+        if listings := snapshot.names_of.get(case_id):
             names = {listing.name for listing in listings if selection.matches(listing.op, listing.name)}
-            one = wanted[case.id] = Wanted(case, names)
-        if all((w.class_id, w.winner.identity) != (row.class_id, row.winner.identity) for w in one.winners):
-            one.winners.append(row)
-        # A user's kernel may have the name of a built-in op, and mean something else by it.
-        loaded = catalog.ops.get(case.op)
-        if loaded and not catalog.why_not(case):
-            files, winner = loaded.watch.files, row.winner
-            named = not files.built_in or files.location == winner.kernel_location
-            if named or loaded.fingerprint.whole == winner.kernel_source:
-                one.loaded = loaded
+            case, winners = cases[case_id], list(distinct.values())
+            wanted[case.id] = Wanted(case, names, winners, _kernel_of(catalog, case, winners))
     return wanted
+
+
+def _kernel_of(catalog: Catalog, case: Case, winners: Sequence[Standing]) -> LoadedKernel | None:
+    """A user's kernel may have the name of a built-in op, and mean something else by it."""
+    if not (loaded := catalog.ops.get(case.op)) or not takes(catalog, case):
+        return None
+    files = loaded.watch.files
+    same = not files.built_in or any(
+        files.location == row.winner.kernel_location or loaded.fingerprint.whole == row.winner.kernel_source
+        for row in winners
+    )
+    return loaded if same else None
 
 
 def _only_with_matrices(query: Query, one: Wanted, stock: Stock) -> bool:
@@ -196,8 +213,10 @@ def _adapter(target: AdapterClass | Target, engine: str) -> manifest.Adapter:
 
 def _table(cases: Sequence[CaseEntry]) -> manifest.ConfigTable:
     """For each call and adapter, what the module chooses among cases of one call: a row for each piece."""
-    pairs = [(case, choice) for case in cases for choice in case.offers]
-    configs = [one for _, c in pairs for one in (c.config or {}, *(piece.config for piece in c.pieces))]
+    offers = [
+        (call_id, case, choice) for case in cases for call_id in [case.call_id] for choice in case.offers
+    ]
+    configs = [one for *_, c in offers for one in (c.config or {}, *(piece.config for piece in c.pieces))]
     knobs = list(dict.fromkeys(knob for config in configs for knob in config))
 
     def row(case: CaseEntry, choice: Choice, config: Config) -> manifest.Row:
@@ -205,11 +224,13 @@ def _table(cases: Sequence[CaseEntry]) -> manifest.ConfigTable:
         call = next(iter(case.outputs.values())).dtype, shapes, case.attrs
         return *call, choice.adapter, choice.source, list(map(config.get, knobs)), case.name, choice.verified
 
-    rows: dict[tuple[str, str | None], list[manifest.Row]] = {}
-    for case, choice in sorted(pairs, key=lambda pair: pair[1].rank):
-        own = [
+    chosen: dict[tuple[str, str | None], tuple[CaseEntry, Choice]] = {}
+    for call_id, case, choice in sorted(offers, key=lambda offer: offer[2].rank):
+        chosen.setdefault((call_id, choice.adapter), (case, choice))
+    rows: list[manifest.Row] = []
+    for case, choice in chosen.values():
+        rows += [
             (*row(case, choice, piece.config), manifest.Span(dims=case.dims, when=piece.when))
             for piece in choice.pieces
-        ]
-        rows.setdefault((case.call_id, choice.adapter), own or [row(case, choice, choice.config or {})])
-    return manifest.ConfigTable(knobs=knobs, rows=[one for own in rows.values() for one in own])
+        ] or [row(case, choice, choice.config or {})]
+    return manifest.ConfigTable(knobs=knobs, rows=rows)

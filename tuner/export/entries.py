@@ -1,6 +1,7 @@
 """A case's entry in a bundle: its winners, guesses for the adapters that lack one, and its fallback."""
 
-from collections.abc import Callable, Iterator, Sequence
+import gc
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from tuner.export import manifest
@@ -8,18 +9,20 @@ from tuner.export.fallback import fallback
 from tuner.export.look_alikes import LookAlikes
 from tuner.export.manifest import CaseEntry, Choice, Measurement, TensorType
 from tuner.export.pieces import Offer, disjoint, offers_of
+from tuner.export.rendered import other_forms
 from tuner.export.stock import Stock
 from tuner.guess.adviser import Adviser, Target
 from tuner.guess.covering import covering
 from tuner.guess.lookup import capabilities_for
-from tuner.guess.spellings import attr_spellings, leading_sizes
 from tuner.kernel.catalog import Catalog
 from tuner.kernel.loading import LoadedKernel
 from tuner.kernel.space import Space
 from tuner.model.adapter import AdapterClass, Profile
 from tuner.model.case import Case
-from tuner.store.query import Query
+from tuner.store.briefs import Brief
+from tuner.store.query import BATCH_ROWS, Query
 from tuner.store.records import domain_of
+from tuner.store.rows import batches
 from tuner.store.winners import Standing
 
 
@@ -46,28 +49,42 @@ class Gatherer:
     stock: Stock
     """It has the plain winners' Plans, and gains what the entries name."""
 
-    def entries(self, one: Wanted) -> list[CaseEntry]:
+    def entries(self, wanted: Sequence[Wanted]) -> dict[str, list[CaseEntry]]:
+        """By op."""
+        class_ids = [key for key, target in self.targets.items() if isinstance(target, AdapterClass)]
+        ops: dict[str, list[CaseEntry]] = {}
+        for batch in batches(wanted, max(1, BATCH_ROWS // max(1, len(class_ids)))):
+            briefs = self.query.briefs([one.case.id for one in batch], class_ids)
+            for one in batch:
+                # An export pauses the collector, and rendering leaves cycles behind. These are still young.
+                gc.collect(0)
+                for entry in self._entries(one, briefs[one.case.id]):
+                    ops.setdefault(one.case.op, []).append(entry)
+        return ops
+
+    def _entries(self, one: Wanted, briefs: Mapping[str, Brief]) -> list[CaseEntry]:
         """One for each of the case's names, or none if nothing can run it."""
         case, label = one.case, f"{one.case.op}/{min(one.names)}"
         choices = [self._measured(case, row) for row in one.winners]
         choices += self._guesses(one) if one.in_spec else ()
         for group in self.groups:
-            choices = self._shared(one, group, choices, label)
-        found = fallback(self.query, case, one.winners, one.loaded, self.stock)
+            choices = self._shared(one, briefs, group, choices, label)
+        found = fallback(self.query, case, one.winners, briefs, one.loaded, self.stock)
         if not found and choices:
             hint = "" if one.loaded else "; with --kernel, its kernel may supply one"
             self.notify(f"{label} has no fallback: no Plan within the default limits is known{hint}")
         elif not found:
             self.notify(f"{label} is left out: each config has failed, or is not legal within the limits")
             return []
-        choices = [choice.model_copy(update={"cold": bool(case.weights)}) for choice in choices]
+        if case.weights:
+            choices = [choice.model_copy(update={"cold": True}) for choice in choices]
         types = {
             name: TensorType(
                 dtype=tensor.dtype, shape=case.range.shapes[name] if case.range else tensor.shape
             )
             for name, tensor in case.tensors.items()
         }
-        spellings, leading = self._spellings(case) if one.loaded else ({}, None)
+        spellings, leading = other_forms(self.catalog, case) if one.loaded else ({}, None)
         return [
             CaseEntry(
                 name=name,
@@ -82,15 +99,6 @@ class Gatherer:
             )
             for name in sorted(one.names)
         ]
-
-    def _spellings(self, case: Case) -> tuple[manifest.Spellings, manifest.Leading | None]:
-        spellings = attr_spellings(self.catalog, case)
-        if (leading := leading_sizes(self.catalog, case, spellings)) is None:
-            return spellings, None
-        others = {str(count): attrs for count, attrs in leading.others.items()}
-        return spellings, manifest.Leading(
-            tensors=sorted(leading.tensors), count=leading.count, others=others
-        )
 
     def _measured(self, case: Case, standing: Standing) -> Choice:
         snapshot = self.query.snapshot()
@@ -111,7 +119,9 @@ class Gatherer:
             measurement=Measurement(**measured, timed=timed),
         )
 
-    def _shared(self, one: Wanted, group: LookAlikes, choices: list[Choice], label: str) -> list[Choice]:
+    def _shared(
+        self, one: Wanted, briefs: Mapping[str, Brief], group: LookAlikes, choices: list[Choice], label: str
+    ) -> list[Choice]:
         """Adds the group's choices, and drops the Plans that a page could run where they have failed."""
         failed = group.failed_plans(self.query, one.case)
 
@@ -124,7 +134,10 @@ class Gatherer:
         kept = [c for c in choices if c.adapter not in group.class_ids or not has_failed(c)]
         if dropped := len(choices) - len(kept):
             self.notify(f"{label}: {dropped} Plan(s) are left out, which failed on a device that looks alike")
-        return [*kept, *group.choices(self.query, one.case, one.winners, failed, self.limits, self.stock)]
+        return [
+            *kept,
+            *group.choices(self.query, one.case, one.winners, briefs, failed, self.limits, self.stock),
+        ]
 
     def _guesses(self, one: Wanted) -> Iterator[Choice]:
         """`best`'s answer on each adapter that has no winner for the case.

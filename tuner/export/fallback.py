@@ -1,10 +1,11 @@
 """The Plan for a device that nobody tuned: portable, and with the fewest optional features."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from tuner.export.evidence import Evidence, vouched_choice
 from tuner.export.manifest import Choice
 from tuner.export.pieces import Offer, disjoint, offers_of, safest_winners
+from tuner.export.rendered import still_made
 from tuner.export.stock import Stock
 from tuner.guess.adviser import Adviser, Target, is_doubted
 from tuner.kernel.loading import LoadedKernel
@@ -13,6 +14,7 @@ from tuner.kernel.space import Space
 from tuner.model.case import Case, Config
 from tuner.model.expr import any_of
 from tuner.model.plan import Capabilities, Plan
+from tuner.store.briefs import Brief
 from tuner.store.query import Query
 from tuner.store.records import domain_of
 from tuner.store.winners import Standing
@@ -22,7 +24,12 @@ _FEATURE_SETS = ((), ("shader-f16",), ("subgroups",), ("shader-f16", "subgroups"
 
 
 def fallback(
-    query: Query, case: Case, winners: Sequence[Standing], loaded: LoadedKernel | None, stock: Stock
+    query: Query,
+    case: Case,
+    winners: Sequence[Standing],
+    briefs: Mapping[str, Brief],
+    loaded: LoadedKernel | None,
+    stock: Stock,
 ) -> Choice | None:
     """It needs a feature only if nothing is known to do without, as where a shader always enables f16."""
     for features in _FEATURE_SETS:
@@ -32,7 +39,7 @@ def fallback(
         if case.range:
             if choice := _of_range(plain, query, case, winners, loaded, stock):
                 return choice
-        elif found := _within(plain, query, case, winners, loaded):
+        elif found := _within(plain, query, case, winners, briefs, loaded):
             stock.plans[found[1].id] = found[1]
             return found[0]
     return None
@@ -101,13 +108,18 @@ def _of_range(
 
 
 def _within(
-    plain: Capabilities, query: Query, case: Case, winners: Sequence[Standing], loaded: LoadedKernel | None
+    plain: Capabilities,
+    query: Query,
+    case: Case,
+    winners: Sequence[Standing],
+    briefs: Mapping[str, Brief],
+    loaded: LoadedKernel | None,
 ) -> tuple[Choice, Plan] | None:
     """A checked Plan by its times on hardware, else the kernel's guess, else any checked Plan."""
     space = Space(loaded, case, plain) if loaded else None
     # A Plan that failed on one adapter is no fallback for the others.
     failed, doubted = query.failed_plans(case), query.failed_configs(case.op)
-    evidence = Evidence(query, case, winners, failed)
+    evidence = Evidence(query, winners, briefs, failed)
 
     def stored(plan_id: str) -> Plan | None:
         (plan,) = query.plans([plan_id]).values()
@@ -115,7 +127,9 @@ def _within(
 
     def current(plan_id: str, config: Config) -> Plan | None:
         """With the kernel at hand, the Plan of an earlier version of it does not count."""
-        plan = space.plan(config) if space else stored(plan_id)
+        if space:
+            return still_made(space, config, plan_id)
+        plan = stored(plan_id)
         return plan if plan and plan.id == plan_id else None
 
     def choice(plan: Plan, config: Config, on: Sequence[Standing], **reason: object) -> tuple[Choice, Plan]:
@@ -131,13 +145,13 @@ def _within(
 
     def checked(plan_id: str, *, as_guess: bool, **reason: object) -> tuple[Choice, Plan] | None:
         config = evidence.config(plan_id)
-        plan = current(plan_id, config)
-        if plan is None or (as_guess and is_doubted(config, doubted, space)):
+        if (as_guess and is_doubted(config, doubted, space)) or not (plan := current(plan_id, config)):
             return None
         return choice(plan, config, evidence.passed_on(plan_id), **reason)
 
     # What is fast on a CPU says nothing about a GPU.
-    hardware = [key for key in evidence.rows if not query.snapshot().classes[key].software]
+    classes = query.snapshot().classes
+    hardware = [key for key in evidence.rows if not classes[key].software]
     for plan_id, count, worst in evidence.safest_first(hardware):
         basis = f"at most {worst:.2f}x the best on {count} hardware adapter(s)"
         if found := checked(plan_id, as_guess=True, source="all_hardware", basis=basis):
@@ -145,7 +159,7 @@ def _within(
     for guess in Adviser(query).guesses(space, Target(), "portable") if space else ():
         on = evidence.passed_on(guess.plan.id)
         return choice(guess.plan, guess.config, on, source=guess.source, basis=guess.basis)
-    for plan_id in sorted(evidence.passes):
+    for plan_id in evidence.passed():
         if found := checked(plan_id, as_guess=False, source="unranked"):
             return found
     # After an edit that broke the kernel, the winners from before it are all that works.
@@ -154,7 +168,7 @@ def _within(
             return choice(plan, row.winner.config, [row], source="unranked")
     # Where the default and every finalist need too much, a Plan that passed on the case's data has to do.
     for row in winners:
-        for one in evidence.good[row.class_id]:
+        for one in briefs[row.class_id].good():
             sound = one.check_id == row.winner.check_id and row.winner.offered(one.config)
             if not sound or one.plan_id in failed or is_doubted(one.config, doubted, space):
                 continue

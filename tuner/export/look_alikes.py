@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from tuner.export.evidence import Evidence, vouched_choice
@@ -13,6 +13,7 @@ from tuner.model.adapter import AdapterClass, Profile, capabilities_of
 from tuner.model.case import Case
 from tuner.model.ids import content_id
 from tuner.model.plan import Plan
+from tuner.store.briefs import Brief
 from tuner.store.failures import barred_plans
 from tuner.store.query import Query
 from tuner.store.winners import Standing
@@ -36,6 +37,7 @@ class LookAlikes:
         query: Query,
         case: Case,
         winners: Sequence[Standing],
+        briefs: Mapping[str, Brief],
         failed: set[str],
         limits: Profile,
         stock: Stock,
@@ -47,17 +49,20 @@ class LookAlikes:
         if case.range:
             yield from self._of_range(query, case, rows, failed, stock)
             return
-        evidence, snapshot = Evidence(query, case, rows, failed), query.snapshot()
+        evidence, snapshot = Evidence(query, rows, briefs, failed), query.snapshot()
         listing = snapshot.names_of[case.id][0]
         changed = {key: query.result(snapshot, listing, row).changed for key, row in evidence.rows.items()}
         # The ranking has no time for these, and would judge them by the other devices alone.
         slow = {
-            one.plan_id for study in evidence.trials.values() for one in study if one.status == "too_slow"
+            one.plan_id
+            for brief in evidence.briefs.values()
+            for one in brief.trials()
+            if one.status == "too_slow"
         }
         ranked = [
             one for one in evidence.safest_first(evidence.rows) if one.studies > 1 and one.key not in slow
         ]
-        ranked.sort(key=lambda one: all(changed[key] for key in evidence.passes[one.key]))
+        ranked.sort(key=lambda one: all(changed[row.class_id] for row in evidence.passed_on(one.key)))
         may_exceed = limits == "adapter"
         for plan_id, count, worst in ranked:
             (plan,) = query.plans([plan_id]).values()

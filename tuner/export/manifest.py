@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Protocol
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Protocol, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, computed_field
 from pydantic.json_schema import GenerateJsonSchema
@@ -23,8 +23,12 @@ TIMINGS = (
 
 
 if TYPE_CHECKING:
+    from collections.abc import Sequence as Items
+
     from tuner.model.expr import Expr as Expr
 else:
+    # Pydantic checks and writes a tuple in Rust, and a Sequence in Python.
+    Items = tuple[TypeVar("T"), ...]
     _ABOUT = (
         "[operator, operand, operand, ...], of numbers, sizes' names and such lists. The operators are "
         "+ - * / // % min max < ==, as in Python, from the left. A comparison is 0 or 1, and x / 0 is 0."
@@ -78,7 +82,7 @@ class Step(Model):
     shader: str = Field(pattern=r"^shaders/[0-9a-f]{32}\.wgsl$")
     """Relative to the manifest."""
     entry_point: str
-    bindings: Sequence[Binding]
+    bindings: Items[Binding]
     grid: Grid
     constants: Mapping[str, float]
     """The values of `override` constants, by name or `@id`. A bool is 0 or 1."""
@@ -93,18 +97,18 @@ class BrowserPlan(Model):
     inputs: Mapping[str, int]
     outputs: Mapping[str, int]
     scratch: Mapping[str, int]
-    features: Sequence[str]
+    features: Items[str]
     """WebGPU's features, and for matrix units each product, such as `subgroup-matrix-f16-f32-16x16x16`."""
-    language_features: Sequence[str]
+    language_features: Items[str]
     """Names in `navigator.gpu.wgslLanguageFeatures`."""
     limits: Mapping[str, int]
     """Only those that must be raised over WebGPU's defaults."""
-    passes: Sequence[Step]
+    passes: Items[Step]
 
 
 class TemplateBinding(Binding):
     size_bytes: Expr | None  # type: ignore[assignment]
-    fields: Sequence[tuple[int, Literal["u32", "i32", "f32"], Expr]]
+    fields: Items[tuple[int, Literal["u32", "i32", "f32"], Expr]]
     """What to write over `values`, little-endian: an offset in bytes, a type and a value. Integers wrap."""
 
 
@@ -112,7 +116,7 @@ class TemplateStep(Model):
     shader: str
     """A key of the file that its op's `shaders` names."""
     entry_point: str
-    bindings: Sequence[TemplateBinding]
+    bindings: Items[TemplateBinding]
     grid: tuple[Expr, Expr, Expr]
     constants: Mapping[str, float]
 
@@ -123,11 +127,11 @@ class BrowserTemplate(Model):
     inputs: Mapping[str, Expr]
     outputs: Mapping[str, Expr]
     scratch: Mapping[str, Expr]
-    features: Sequence[str]
-    language_features: Sequence[str]
+    features: Items[str]
+    language_features: Items[str]
     limits: Mapping[str, int]
     """Without `maxStorageBufferBindingSize` and `maxBufferSize`, which must hold a call's largest buffer."""
-    passes: Sequence[TemplateStep]
+    passes: Items[TemplateStep]
 
 
 class _Buffers(Protocol):
@@ -180,7 +184,7 @@ class Measurement(Model):
     regression: str | None
     driver: str
     measured_at: str
-    timed: Sequence[Timed] = ()
+    timed: Items[Timed] = ()
     """For a range, each size that was timed."""
 
 
@@ -198,19 +202,19 @@ class Choice(Model):
     config: Config | None = None
     plan: str | None = None
     """A key of `plans`. For a range it is null, like `config`."""
-    pieces: Sequence[Piece] = ()
+    pieces: Items[Piece] = ()
     limits: Profile = "portable"
     verified: bool = False
     """True only for a measured winner that was held to its kernel's reference."""
     has_reference: bool
     """False where its kernel has no reference. The Plan was then at best compared with the default config."""
-    checked_on: Sequence[str] = ()
+    checked_on: Items[str] = ()
     """The adapters on which this very Plan passed all the strict checks of this version of the tuner.
 
     Empty without a reference.
     """
     stale: bool = False
-    changed: Sequence[str] = ()
+    changed: Items[str] = ()
     """What has changed since: `kernel`, `spec`, `checks`, `driver`, or the name of the engine."""
     domain: Mapping[str, Annotated[Sequence[float | None], Field(min_length=2, max_length=2)]] = {}
     """By input, the lowest and the highest value that the Plan is meant for. Null stands for no bound."""
@@ -234,13 +238,13 @@ class Choice(Model):
 
 class TensorType(Model):
     dtype: str
-    shape: Sequence[Expr]
+    shape: Items[Expr]
 
 
 class Leading(Model):
     """The first `count` sizes of these tensors matter only by their product. They are the same in each."""
 
-    tensors: Sequence[str]
+    tensors: Items[str]
     count: int
     others: Mapping[str, Spellings]
     """A key for each number of leading sizes that a call may have. Its value overrides `attr_spellings`."""
@@ -256,7 +260,7 @@ class CaseEntry(Model):
     attr_spellings: Spellings
     """For some attributes, all the values that make this same call. Null stands for leaving it out."""
     leading: Leading | None = None
-    choices: Sequence[Choice]
+    choices: Items[Choice]
     fallback: Choice | None
     """For GPUs that nobody tuned: within the default compute limits, with the fewest optional features."""
 
@@ -278,8 +282,8 @@ class Span(Model):
 
 
 _Columns = (
-    *(str, Mapping[str, Sequence[Expr]], Mapping[str, Any]),
-    *(str | None, str, Sequence[Value | None], str, bool),
+    *(str, Mapping[str, Items[Expr]], Mapping[str, Any]),
+    *(str | None, str, Items[Value | None], str, bool),
 )
 if TYPE_CHECKING:
     Row = tuple[Any, ...]
@@ -290,8 +294,8 @@ else:
 class ConfigTable(Model):
     """The config for each call, for runtimes that render their own shaders."""
 
-    knobs: Sequence[str]
-    rows: Sequence[Row]
+    knobs: Items[str]
+    rows: Items[Row]
     """The first output's dtype, input shapes, attributes, adapter (null: the fallback), source, a value for
     each knob, the name of a case with all the call's tensors, and whether the config is verified. A range has
     a row for each piece, with its sizes as one more column.
@@ -299,7 +303,7 @@ class ConfigTable(Model):
 
 
 class OpEntry(Model):
-    cases: Sequence[CaseEntry]
+    cases: Items[CaseEntry]
     configs: ConfigTable
     shaders: str | None = Field(None, pattern=r"^shaders/[0-9a-f]{32}\.json$")
     """The file with the shaders of its templates: by key, the lines of each."""

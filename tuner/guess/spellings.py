@@ -13,6 +13,7 @@ from functools import partial
 from typing import Any
 
 from tuner.errors import TunerError
+from tuner.guess.kept import Kept
 from tuner.guess.same_results import same_results
 from tuner.kernel.catalog import Catalog
 from tuner.kernel.loading import blamed
@@ -33,6 +34,8 @@ MAX_LEADING_SIZES = 3
 _NONSENSE = 7919
 _FEW = 4
 _CAPABILITIES = Capabilities(frozenset({"shader-f16", "subgroups"}))
+# One case asks for dozens, many of them twice, and cases that differ in their data ask for the same.
+_PLAN_IDS = Kept[str](10_000)
 
 
 @dataclass(frozen=True)
@@ -141,10 +144,14 @@ def _holds(
 def _plan_id(catalog: Catalog, case: Case, changes: Attrs | None = None) -> str | None:
     """Of the default config, for the call on its own. None if the kernel refuses it."""
     loaded = catalog.ops[case.op]
-    try:
-        call = catalog.checked(_changed(case.plain, changes or {}))
+
+    def render(call: Case) -> str:
         with blamed(loaded.folder):
             return loaded.kernel.plan(call, loaded.kernel.default(call)).id
+
+    try:
+        call = catalog.checked(_changed(case.plain, changes or {}))
+        return _PLAN_IDS.get(loaded, (call.signature, call.weights), partial(render, call))
     except (TunerError, ValueError):
         return None
 

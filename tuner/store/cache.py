@@ -1,7 +1,8 @@
 """Answers that hold until the database or a kernel's files change."""
 
 import threading
-from collections.abc import Callable, Hashable, Sized
+from collections.abc import Callable, Hashable, Iterator, Sized
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from tuner.store.database import Database
@@ -27,19 +28,27 @@ class Cache:
 
     def get(self, key: Hashable, answer: Callable[[], T]) -> T:
         """The answers that `answer` itself asks for do not ask the database for its revision again."""
-        outer = getattr(self._thread, "answering", False)
-        if not outer:
-            self.catch_up()
+        if not getattr(self._thread, "steady", False):
+            with self.steady():
+                return self.get(key, answer)
         answers = self._answers
         if key not in answers:
-            self._thread.answering = True
-            try:
-                answers[key] = answer()
-            finally:
-                self._thread.answering = outer
+            answers[key] = answer()
             self._weight += _weight(answers[key])
         found: T = answers[key]
         return found
+
+    @contextmanager
+    def steady(self) -> Iterator[None]:
+        """Asks the database for its revision once, for all that this thread gets meanwhile."""
+        outer = getattr(self._thread, "steady", False)
+        if not outer:
+            self.catch_up()
+        self._thread.steady = True
+        try:
+            yield
+        finally:
+            self._thread.steady = outer
 
     def catch_up(self, *, files_too: bool = False) -> None:
         """Follows a read of rows too, so that the next snapshot knows all that they refer to."""

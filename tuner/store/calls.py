@@ -1,4 +1,4 @@
-"""Reads what is known of one call on one adapter class, and derives `standings` and `failures` from it.
+"""Reads what is known of one call on one adapter class, and derives `standings`, `failures` and `briefs`.
 
 Cases that differ only in their data are one call, and share their Plans.
 """
@@ -13,6 +13,7 @@ from sqlalchemy import ColumnElement, Connection, bindparam, delete, func, inser
 from tuner.model.ids import canonical_json
 from tuner.store import schema as db
 from tuner.store import standings
+from tuner.store.briefs import refresh_brief
 from tuner.store.evidence import FOUND_WITH, Failure, Finding, failures_in
 from tuner.store.machines import Machines, Software, read_machines
 from tuner.store.records import EXCLUDED, FAILURES, Event, Verdict, Winner, study_id, trial_id
@@ -179,8 +180,13 @@ def _standings(
         }
 
 
-def refresh(connection: Connection, call: Call, machines: Machines) -> bool:
-    """Rewrites the call's derived rows, and tells whether any changed."""
+def refresh(
+    connection: Connection, call: Call, machines: Machines, tried: Collection[str] | None = None
+) -> bool:
+    """Rewrites the call's derived rows, and tells whether any changed.
+
+    `tried` has the ids of the cases that may have new verdicts or times. None means all.
+    """
     evidence = read_evidence(connection, call, machines)
     failures = [
         {
@@ -200,6 +206,8 @@ def refresh(connection: Connection, call: Call, machines: Machines) -> bool:
         for row in _standings(connection, call, case_id, evidence, machines)
     ]
     changed = False
+    for case_id in evidence.case_ids if tried is None else tried:
+        changed |= refresh_brief(connection, case_id, call.class_id)
     for table, rows, of_call in (
         (db.failures, failures, db.failures.c.signature == call.signature),
         (db.standings, winners, db.standings.c.case_id.in_(evidence.case_ids)),

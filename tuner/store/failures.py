@@ -68,18 +68,39 @@ def barred_plans(
     return barred
 
 
-def failed_plans(connection: Connection, signature: str, witnesses: Witnesses | None) -> set[str]:
-    """Of this call, with a range's templates."""
-    query = select(_FAILED.plan_id, db.verdicts.c.detail).join_from(db.failures, db.verdicts)
-    query = query.where(_FAILED.signature == signature, _FAILED.against_plan, *_told_by(witnesses))
-    rows = connection.execute(query)
-    return {mark for plan_id, detail in rows for mark in (plan_id, *(detail or {}).get("templates", ()))}
+class Failed(NamedTuple):
+    """What counts against an op's configs and Plans."""
 
-
-def failed_configs(connection: Connection, op: str, witnesses: Witnesses | None) -> list[Config]:
+    configs: list[Config]
     """Those that have failed on any shape."""
-    query = select(_FAILED.config).where(_FAILED.op == op, _FAILED.against_config, *_told_by(witnesses))
-    return list(map(json.loads, connection.scalars(query.distinct())))
+    plans: dict[str, set[str]]
+    """Their ids, by the signature of the call."""
+
+
+_OF_OP = (
+    select(*_FAILED["signature", "plan_id", "config", "against_plan", "against_config"])
+    .where(_FAILED.op == bindparam("op"))
+    .distinct()
+)
+
+
+def read_failed(connection: Connection, op: str, witnesses: Witnesses | None) -> Failed:
+    query = _OF_OP.where(*_told_by(witnesses)) if witnesses else _OF_OP
+    configs, plans = dict[str, None](), dict[str, set[str]]()
+    rows: Sequence[Any] = connection.execute(query, {"op": op}).all()
+    for signature, plan_id, config, against_plan, against_config in rows:
+        if against_config:
+            configs[config] = None
+        if against_plan:
+            plans.setdefault(signature, set()).add(plan_id)
+    return Failed(list(map(json.loads, configs)), plans)
+
+
+def failed_templates(connection: Connection, signature: str, witnesses: Witnesses | None) -> set[str]:
+    """The ids of those of a call with a range."""
+    query = select(db.verdicts.c.detail).join_from(db.failures, db.verdicts)
+    query = query.where(_FAILED.signature == signature, _FAILED.against_plan, *_told_by(witnesses))
+    return {mark for detail in connection.scalars(query) for mark in (detail or {}).get("templates", ())}
 
 
 class Wrong(NamedTuple):

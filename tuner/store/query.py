@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, TypeVar, cast
 
 from sqlalchemy import Column, ColumnElement, Connection, Select, Table, func, select
@@ -17,14 +18,14 @@ from tuner.model.sums import ModelTime, model_time
 from tuner.model.template import Template
 from tuner.model.timed import at_sizes, by_volume
 from tuner.store import schema as db
+from tuner.store.briefs import Brief, BriefTrial, read_briefs
 from tuner.store.cache import Cache
 from tuner.store.calls import read_events
 from tuner.store.database import Database
-from tuner.store.failures import Witnesses, barred_plans, failed_configs, failed_plans
+from tuner.store.failures import Failed, Witnesses, barred_plans, failed_templates, read_failed
 from tuner.store.history import history_of
 from tuner.store.kernels import Given, Kernels, Offered
 from tuner.store.models import read_models
-from tuner.store.ranking import BriefTrial, read_brief_trials
 from tuner.store.records import Event, study_id
 from tuner.store.rows import MAX_PARAMETERS, batches, collector_paused
 from tuner.store.snapshot import Listing, Snapshot, in_blocks, meant, read_snapshot, sought
@@ -49,6 +50,10 @@ class Query:
 
     def cached(self, key: Hashable, answer: Callable[[], T]) -> T:
         return self._cache.get(key, answer)
+
+    def steady(self) -> AbstractContextManager[None]:
+        """For a long series of queries: within it, a cached answer costs no look at the database."""
+        return self._cache.steady()
 
     def _read(self, key: Hashable, work: Callable[[Connection], T]) -> T:
         return self.cached(key, lambda: self.database.read(work))
@@ -170,14 +175,25 @@ class Query:
         """By case and class id: the open regressions, and the revoked winners that have no successor."""
         return self._read(("alarms", limits), lambda connection: read_alarms(connection, limits))
 
+    def _failed(self, op: str, witnesses: Witnesses | None) -> Failed:
+        return self._read(
+            ("failed", op, witnesses), lambda connection: read_failed(connection, op, witnesses)
+        )
+
     def failed_configs(self, op: str, witnesses: Witnesses | None = None) -> list[Config]:
         """Those that have failed on any shape, and without `witnesses` on any adapter."""
-        return self._read(("failed configs", op, witnesses), lambda c: failed_configs(c, op, witnesses))
+        return self._failed(op, witnesses).configs
 
     def failed_plans(self, call: Case, witnesses: Witnesses | None = None) -> set[str]:
-        """The ids of those that have failed on any data, and without `witnesses` on any adapter."""
-        key = "failed plans", call.signature, witnesses
-        return self._read(key, lambda connection: failed_plans(connection, call.signature, witnesses))
+        """The ids of those that have failed on any data, and without `witnesses` on any adapter.
+
+        A range's include its templates.
+        """
+        plans = self._failed(call.op, witnesses).plans.get(call.signature, set())
+        if not (plans and call.range):
+            return plans
+        key = "failed templates", call.signature, witnesses
+        return plans | self._read(key, lambda c: failed_templates(c, call.signature, witnesses))
 
     def is_barred(self, result: Result) -> bool:
         """Whether its Plan, or any piece of its range, has failed since."""
@@ -292,7 +308,11 @@ class Query:
 
     def brief_trials(self, case_id: str, class_ids: Sequence[str]) -> dict[str, list[BriefTrial]]:
         """By class id: enough of `study_trials` to rank configs, oldest verdict first."""
-        return self.database.read(lambda connection: read_brief_trials(connection, case_id, class_ids))
+        return {key: brief.trials() for key, brief in self.briefs([case_id], class_ids)[case_id].items()}
+
+    def briefs(self, case_ids: Collection[str], class_ids: Sequence[str]) -> dict[str, dict[str, Brief]]:
+        """By case id and then class id."""
+        return self.database.read(lambda connection: read_briefs(connection, case_ids, class_ids))
 
     def events(self, case_id: str, class_id: str) -> list[Event]:
         return self.database.read(lambda connection: read_events(connection, study_id(case_id, class_id)))

@@ -319,7 +319,7 @@ class Recorder:
             machines = read_machines(connection)[adapter.kind.id]
             revocations = self._revocations(connection, rows[db.verdicts], machines)
             add_missing(connection, db.events, [row | {"id": ids.next(row)} for row in revocations])
-            calls.refresh(connection, self._call, machines)
+            calls.refresh(connection, self._call, machines, [case.id])
 
         self._database.write(write)
         self._rows.clear()

@@ -1,8 +1,8 @@
 """The tables. docs/database.md explains them.
 
 Ids mean the same in every database, so that merging two is a union: they are content hashes or, for things
-that happen, come from `order.py`. Rows are only ever added, except in `standings`, `failures` and `revision`,
-which are derived, in the fleet's two tables, and for raw samples, which can be pruned.
+that happen, come from `order.py`. Rows are only ever added, except in `standings`, `failures`, `briefs` and
+`revision`, which are derived, in the fleet's two tables, and for raw samples, which can be pruned.
 """
 
 from datetime import UTC, datetime
@@ -221,6 +221,14 @@ failures = Table(
     _field("against_config", Boolean),
     Index(None, "op"),
     Index("ix_tuner_failures_call", "signature", "class_id"),
+)
+briefs = Table(
+    "tuner_briefs",
+    metadata,
+    Column("case_id", String(32), ForeignKey(cases.c.id), primary_key=True),
+    Column("class_id", String(32), ForeignKey(classes.c.id), primary_key=True),
+    _field("outcomes", Text),
+    _field("configs", Text),
 )
 # One row, which every write changes: it orders writers, and tells readers whether their cache holds.
 # Another database that takes this one's place may have the same number, but not the same stamp.

@@ -11,19 +11,10 @@ from tuner.model.expr import Sizes
 from tuner.model.results import Trial
 from tuner.store import schema as db
 from tuner.store.failures import barred_plans
-from tuner.store.records import EXCLUDED, FAILURES, study_id
+from tuner.store.judged import IN_STUDY, JUDGED
+from tuner.store.records import FAILURES, study_id
 from tuner.store.rows import built, parsed
 
-IN_STUDY = db.trials.c.study_id == bindparam("study")
-_newer = db.verdicts.alias()
-_LATEST_VERDICT = (
-    select(_newer.c.id)
-    .where(_newer.c.trial_id == db.trials.c.id, _newer.c.status != EXCLUDED)
-    .order_by(_newer.c.id.desc())
-    .limit(1)
-    .scalar_subquery()
-)
-JUDGED = db.trials.join(db.verdicts, db.verdicts.c.id == _LATEST_VERDICT).join(db.environments)
 _VERDICTS = (
     select(
         *db.verdicts.c["trial_id", "plan_id", "environment_id", "status", "max_abs_error", "depth", "at"],

@@ -4,9 +4,9 @@ from sqlalchemy import Connection, Text, cast, func, select
 
 from tuner.model.case import Config
 from tuner.store import schema as db
+from tuner.store.judged import IN_STUDY
 from tuner.store.records import study_id
 from tuner.store.rows import parsed
-from tuner.store.trials import IN_STUDY
 
 _TRIED = (
     select(db.environments.c.driver, cast(db.trials.c.config, Text))

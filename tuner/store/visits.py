@@ -8,8 +8,8 @@ from sqlalchemy import Connection, Select, Table, bindparam, func, select
 from tuner.store import schema as db
 from tuner.store.calls import verdict_in
 from tuner.store.failures import barred_plans
+from tuner.store.judged import IN_STUDY
 from tuner.store.records import EXCLUDED, Verdict, study_id
-from tuner.store.trials import IN_STUDY
 from tuner.store.winners import Standing
 
 # A range's resets are in the study of the whole, and hold for each of its samples.

@@ -11,6 +11,7 @@ from anyio import to_thread
 from fastapi import APIRouter, Query, Request, Response
 
 from tuner.errors import TunerError, UsageError
+from tuner.export.folder import Files
 from tuner.model.adapter import AdapterClass
 from tuner.model.results import HistoryPoint, Record, Result, Trial
 from tuner.model.sums import ModelTime
@@ -201,6 +202,17 @@ def fleet(tuner: Served, window: Paged) -> Response:
     return _json(status.to_json())
 
 
+def zipped(files: Files) -> bytes:
+    packed = io.BytesIO()
+    with zipfile.ZipFile(packed, "w") as archive:
+        for name, pieces in sorted(files):
+            # Without the files' times, the same database gives the same bytes.
+            entry = zipfile.ZipInfo(f"bundle/{name}")
+            entry.external_attr = 0o644 << 16
+            archive.writestr(entry, "".join(pieces), zipfile.ZIP_DEFLATED)
+    return packed.getvalue()
+
+
 @router.get("/bundle.zip", response_class=Response, responses={200: {"content": {"application/zip": {}}}})
 async def bundle(
     request: Request,
@@ -216,14 +228,7 @@ async def bundle(
     selection = Selection(adapter, engine, op, case, regressed)
 
     def pack() -> bytes:
-        packed = io.BytesIO()
-        with zipfile.ZipFile(packed, "w") as archive:
-            for name, pieces in sorted(tuner.bundle(selection, limits)):
-                # Without the files' times, the same database gives the same bytes.
-                entry = zipfile.ZipInfo(f"bundle/{name}")
-                entry.external_attr = 0o644 << 16
-                archive.writestr(entry, "".join(pieces), zipfile.ZIP_DEFLATED)
-        return packed.getvalue()
+        return zipped(tuner.bundle(selection, limits))
 
     key, turns = ("bundle", selection, limits), request.app.state.exports
     content: bytes = await to_thread.run_sync(lambda: tuner.query().cached(key, pack), limiter=turns)
