@@ -21,7 +21,7 @@ from typing import Any
 import psutil
 from sqlalchemy import Connection, create_engine, select
 
-from benchmarks.common import table
+from benchmarks.record import Results
 from tests.postgres import Postgres
 from tuner import Tuner
 from tuner.store import schema as db
@@ -180,7 +180,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--kills", type=int, default=200)
     parser.add_argument("--seed", type=int, default=0)
-    options = parser.parse_args()
+    results = Results(parser, "benchmarks.kills")
+    options = results.options
     # A shell starts background jobs with SIGINT ignored, and children would inherit that.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     draw, numbers, server, rows = random.Random(options.seed), count(), Postgres(), []
@@ -196,7 +197,11 @@ def main() -> None:
     finally:
         server.remove()
     columns = ("kills", "after a trial", "while Python started", "studies completed", *FAULTS)
-    table(("database", "signal", *columns), [(*row, *(tally[c] for c in columns)) for *row, tally in rows])
+    results.add(
+        "kills",
+        ("database", "signal", *columns),
+        [(*row, *(tally[c] for c in columns)) for *row, tally in rows],
+    )
     sys.exit(any(tally[fault] for *_, tally in rows for fault in FAULTS))
 
 

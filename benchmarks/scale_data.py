@@ -1,13 +1,15 @@
 """A synthetic fleet's database: real cases, configs and Plans, with made-up adapters and times."""
 
 import itertools
+import os
 import random
 import sqlite3
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -237,6 +239,25 @@ def generate(path: Path, size: Size) -> None:
 
     with closing(Database(path)) as database:
         database.write(fill)
+
+
+def kept(path: Path, size: Size) -> Path:
+    """Generates the file, or brings that of an earlier run up to today's format."""
+    if not path.exists():
+        generate(draft := path.with_suffix(f".{os.getpid()}.db"), size)
+        draft.rename(path)
+    Database(path).close()
+    return path
+
+
+@contextmanager
+def postgres_server() -> Iterator[Any]:
+    """The tests' own, whose module has no types."""
+    server = import_module("tests.postgres").Postgres()
+    try:
+        yield server
+    finally:
+        server.remove()
 
 
 def copy_to_postgres(path: Path, url: str) -> None:

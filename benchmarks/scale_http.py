@@ -7,6 +7,7 @@ import subprocess
 import sys
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import closing, contextmanager
@@ -15,7 +16,8 @@ from urllib.parse import urlencode
 
 from tuner.store.query import Query
 
-LIMIT_MS = 200
+Rows = dict[str, list[str]]
+"""By its first cell, a row's cells for one database."""
 RATE_PER_S, LOAD_S, CLIENTS = 300, 20, 16
 WRITE_EVERY_S = 1.0
 
@@ -53,25 +55,27 @@ def _requests(query: Query) -> dict[str, str]:
     case, study = listing.label, f"{listing.case_id}/{kind.id}"
     shape = {"op": listing.op, "shape": "3000,1000", "attrs": '{"axes": [1]}'}
     return {
-        "page: overview": "/",
-        "page: overview, regressed": "/?regressed=1",
-        "page: study": f"/study/{study}",
-        "page: history": f"/history/{study}",
-        "page: fleet": "/fleet",
-        "health": "/api/health",
-        "adapters": "/api/adapters",
-        "best": _api("best"),
-        "best, 500 from the middle": _api("best", limit=500, offset=5000),
-        "best, a vendor": _api("best", adapter="NVIDIA"),
-        "best, a case": _api("best", case=case),
-        "best, a new shape on one adapter": _api("best", adapter=kind.name, **shape),
-        "best, a new shape on every adapter": _api("best", **shape),
-        "best, a new adapter of a known vendor": _api("best", case=case, adapter="GeForce"),
-        "best, a new vendor": _api("best", case=case, adapter="Adreno"),
-        "trials": _api("trials", case=case),
-        "trials, 500 from the middle": _api("trials", case=case, limit=500, offset=2550),
-        "history, 500": _api("history", case=case, limit=500),
-        "bundle of one adapter": _api("bundle.zip", adapter=kind.name),
+        "overview": "/",
+        "overview, regressed": "/?regressed=1",
+        "overview, sorted on one adapter": f"/?sort=floor&by={kind.id}",
+        "overview, sorted over all adapters": "/?sort=gain",
+        "study page": f"/study/{study}",
+        "history page": f"/history/{study}",
+        "compare page": f"/compare/{listing.case_id}",
+        "fleet page": "/fleet",
+        "`health`": "/api/health",
+        "`adapters`": "/api/adapters",
+        "`best`": _api("best"),
+        "`best`, 500 rows from the middle": _api("best", limit=500, offset=5000),
+        "`best`, a vendor": _api("best", adapter="NVIDIA"),
+        "`best`, a case": _api("best", case=case),
+        "`best`, a new shape on one adapter": _api("best", adapter=kind.name, **shape),
+        "`best`, a new shape on all adapters": _api("best", **shape),
+        "`best`, a new adapter of a known vendor": _api("best", case=case, adapter="GeForce"),
+        "`best`, a new vendor": _api("best", case=case, adapter="Adreno"),
+        "`trials`": _api("trials", case=case),
+        "`trials`, 500 rows from the middle": _api("trials", case=case, limit=500, offset=2550),
+        "`history`, 500 rows": _api("history", case=case, limit=500),
     }
 
 
@@ -79,33 +83,43 @@ def _outdate_caches(query: Query) -> None:
     query.database.write(lambda connection: None)
 
 
-def time_requests(port: int, query: Query, repeats: int) -> None:
-    """A write comes before each uncached request. The first of all also finds the server's code cold."""
+def _seconds(port: int, path: str) -> float:
+    with closing(HTTPConnection("127.0.0.1", port, timeout=600)) as connection:
+        started_s = time.perf_counter()
+        if (status := _get(connection, path)) != 200:
+            raise RuntimeError(f"{path} gave {status}")
+        return time.perf_counter() - started_s
+
+
+def time_requests(port: int, query: Query, repeats: int) -> Rows:
+    """In ms. A write comes before each uncached request. The first also finds the server's code cold."""
     requests = _requests(query)
-    times_ms: dict[tuple[str, bool], list[float]] = {(n, c): [] for n in requests for c in (False, True)}
+    uncached_s, cached_s = defaultdict(list), defaultdict(list)
     for _ in range(repeats):
         for name, path in requests.items():
             _outdate_caches(query)
-            with closing(HTTPConnection("127.0.0.1", port, timeout=300)) as connection:
-                for cached in (False, True):
-                    started_s = time.perf_counter()
-                    if (status := _get(connection, path)) != 200:
-                        raise RuntimeError(f"{path} gave {status}")
-                    times_ms[name, cached].append((time.perf_counter() - started_s) * 1e3)
-    print(f"{'ms':40}{'uncached':>10}{'worst':>8}{'cached':>8}")
-    for name in requests:
-        cold, warm = times_ms[name, False], times_ms[name, True]
-        over = f"  over {LIMIT_MS} ms" * (max(cold + warm) > LIMIT_MS)
-        print(f"{name:40}{statistics.median(cold):10.0f}{max(cold):8.0f}{statistics.median(warm):8.0f}{over}")
+            uncached_s[name].append(_seconds(port, path))
+            cached_s[name].append(_seconds(port, path))
+    return {
+        name: [
+            f"{s * 1e3:,.0f}" for s in (statistics.median(own), max(own), statistics.median(cached_s[name]))
+        ]
+        for name, own in uncached_s.items()
+    }
 
 
-def time_whole_bundle(port: int) -> None:
-    """Once, since it reads every trial."""
-    with closing(HTTPConnection("127.0.0.1", port, timeout=600)) as connection:
-        started_s = time.perf_counter()
-        if (status := _get(connection, _api("bundle.zip"))) != 200:
-            raise RuntimeError(f"the bundle gave {status}")
-    print(f"bundle of every adapter: {time.perf_counter() - started_s:.1f} s")
+def time_bundle(
+    db: str, query: Query, adapter: str, starts: int, repeats: int
+) -> tuple[list[float], list[float]]:
+    """In seconds: each new server's first request, and the last server's next ones, each after a write."""
+    path, first_s, later_s = _api("bundle.zip", adapter=adapter), [], []
+    for left in reversed(range(starts)):
+        with serving(db) as port:
+            first_s.append(_seconds(port, path))
+            for _ in range(0 if left else repeats):
+                _outdate_caches(query)
+                later_s.append(_seconds(port, path))
+    return first_s, later_s
 
 
 def _mix(query: Query, count: int) -> list[str]:
@@ -139,7 +153,7 @@ def _client(port: int, schedule: Sequence[tuple[float, str]]) -> list[float | No
     return delays_s
 
 
-def load(port: int, query: Query) -> None:
+def load(port: int, query: Query) -> Rows:
     """Requests at a fixed rate, while a writer keeps emptying the server's cache as a fleet would."""
     paths, started_s = _mix(query, RATE_PER_S * LOAD_S), time.perf_counter() + 0.1
     schedule = [(started_s + number / RATE_PER_S, path) for number, path in enumerate(paths)]
@@ -149,8 +163,9 @@ def load(port: int, query: Query) -> None:
             _outdate_caches(query)
     elapsed_s = time.perf_counter() - started_s
     delays_ms = [delay * 1e3 for client in clients for delay in client.result() if delay is not None]
-    print(
-        f"best under load: {len(delays_ms) / elapsed_s:.0f} a second, {len(paths) - len(delays_ms)} errors, "
-        f"median {statistics.median(delays_ms):.1f} ms, "
-        f"99% {statistics.quantiles(delays_ms, n=100)[-1]:.0f} ms"
-    )
+    return {
+        "answers a second": [f"{len(delays_ms) / elapsed_s:.0f}"],
+        "errors": [str(len(paths) - len(delays_ms))],
+        "median delay": [f"{statistics.median(delays_ms):,.1f} ms"],
+        "99th percentile": [f"{statistics.quantiles(delays_ms, n=100)[-1]:,.0f} ms"],
+    }
