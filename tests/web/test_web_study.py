@@ -47,8 +47,8 @@ def store_search(tuner, adapter, name, length, *, configs=SPACE, floor_us=4.0, d
     """The winner's Plan is a real reduction with subgroups, in two passes, and then `OWN_SHADER`."""
     loaded = tuner.catalog.ops["ReduceSum"]
     case = tuner.catalog.call("ReduceSum", {loaded.kernel.inputs[0]: Tensor((length,), "float32")}, {})
-    capabilities = replace(adapter.capabilities("portable"), features=frozenset({"subgroups"}))
-    space = Space(loaded, case, capabilities)
+    adapter = replace(adapter, features=(*adapter.features, "subgroups"))
+    space = Space(loaded, case, adapter.capabilities("portable"))
     real = space.plan(space.default | {"REDUCER": "subgroup"})
     recorder = Recorder(tuner.query(create=True).database, Run(adapter, "study"), case, "check")
     recorder.name(Entry(name, case))

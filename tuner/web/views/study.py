@@ -12,11 +12,12 @@ from tuner.model.effects import Effect, Level, effects
 from tuner.model.results import Result, Trial
 from tuner.store.query import Query
 from tuner.store.records import FAILURES
-from tuner.store.tried import read_tried
+from tuner.store.tried import Tried, read_tried
 from tuner.web.paging import Page, Window
 from tuner.web.plots.chart import Chart
 from tuner.web.plots.sizes import range_chart
 from tuner.web.plots.study import search_chart
+from tuner.web.views.comparable import Comparable, comparable
 from tuner.web.views.shaders import Program, programs
 from tuner.web.views.subject import Subject
 from tuner.web.views.trial_rows import Row, trial_rows
@@ -36,9 +37,10 @@ class Failure:
 
 @dataclass(frozen=True)
 class Search:
-    """Of the trials that can be compared: those with one driver and one set of knobs, at one size."""
+    """Of the trials that can be compared, at one size."""
 
     trials: int
+    left_out: int
     effects: Sequence[Effect]
     fixed: Config
     """The knobs that never took a second value."""
@@ -79,6 +81,7 @@ def study(query: Query, case_id: str, class_id: str, limits: Profile, window: Wi
     largest = subject.case.range.largest if subject.case.range else {}
     own = [trial for trial in trials if trial.sizes == largest]
     default = stored_default or _first_if_default(tried, own, winner)
+    alike = comparable(query.snapshot(), own, tried, query.events(case_id, class_id), limits)
     return Study(
         subject,
         winner,
@@ -87,8 +90,8 @@ def study(query: Query, case_id: str, class_id: str, limits: Profile, window: Wi
         default != stored_default,
         programs(query, winner) if winner else [],
         range_chart(winner) if winner and winner.pieces else None,
-        _search(query, own, tried, winner, default),
-        window.of(trial_rows(trials, winner, default, window.limit)),
+        _search(alike, winner, default),
+        window.of(trial_rows(trials, alike.left_out, winner, default, window.limit)),
         _failures(trials),
     )
 
@@ -112,33 +115,24 @@ def _winner(query: Query, subject: Subject, limits: Profile) -> tuple[Result | N
 
 
 def _first_if_default(
-    tried: Sequence[tuple[str, Config]], trials: Sequence[Trial], winner: Result | None
+    tried: Sequence[Tried], trials: Sequence[Trial], winner: Result | None
 ) -> Config | None:
     """A first study starts with the default config, unless its space lacks that. So its time must agree."""
     if not (tried and winner and winner.default_us):
         return None
-    time_us = next((trial.time_us for trial in trials if trial.config == tried[0][1]), None)
-    return tried[0][1] if time_us and isclose(time_us, winner.default_us, rel_tol=SAME_TIME) else None
+    first = tried[0].config
+    time_us = next((trial.time_us for trial in trials if trial.config == first), None)
+    return first if time_us and isclose(time_us, winner.default_us, rel_tol=SAME_TIME) else None
 
 
-def _search(
-    query: Query,
-    trials: Sequence[Trial],
-    tried: Sequence[tuple[str, Config]],
-    winner: Result | None,
-    default: Config | None,
-) -> Search | None:
-    timed = [trial for trial in trials if trial.status == "ok" and trial.time_us]
-    if not timed:
+def _search(alike: Comparable, winner: Result | None, default: Config | None) -> Search | None:
+    if not (trials := alike.trials):
         return None
-    driver = query.snapshot().driver_to_show(timed[0].class_id, {trial.driver for trial in timed})
-    knobs = max((t for t in timed if t.driver == driver), key=lambda trial: trial.measured_at).config.keys()
-    alike = {frozenset(t.config.items()): t for t in trials if (t.driver, t.config.keys()) == (driver, knobs)}
-    ordered = [t for used, config in tried if used == driver and (t := alike.get(frozenset(config.items())))]
-    found = effects(ordered)
-    fixed = {k: v for k, v in ordered[0].config.items() if all(effect.knob != k for effect in found)}
-    floor_us = winner.floor_us if winner and winner.driver == driver else None
-    return Search(len(ordered), found, fixed, search_chart(ordered, winner, default, floor_us))
+    found = effects(trials)
+    fixed = {k: v for k, v in trials[0].config.items() if all(effect.knob != k for effect in found)}
+    floor_us = winner.floor_us if winner and winner.driver == trials[0].driver else None
+    chart = search_chart(trials, winner, default, floor_us)
+    return Search(len(trials), len(alike.left_out), found, fixed, chart)
 
 
 def _failures(trials: Sequence[Trial]) -> list[Failure]:

@@ -14,19 +14,27 @@ from tuner.model.results import Result, Trial
 class Row:
     trial: Trial
     marks: Sequence[str]
-    """Of `winner`, `same Plan`, `tie` and `default`."""
+    """Of `winner`, `same Plan`, `tie`, `default`, `outdated` and `non-portable`."""
     leader: Config
     """The winner's config at this trial's sizes. Empty without a winner."""
 
 
 def trial_rows(
-    trials: Sequence[Trial], winner: Result | None, default: Config | None, page: int
+    trials: Sequence[Trial],
+    left_out: Sequence[tuple[Trial, str]],
+    winner: Result | None,
+    default: Config | None,
+    page: int,
 ) -> list[Row]:
-    """At each size the winner comes first. The default config is among the first `page` rows."""
+    """At each size the winner comes first, and those `left_out` last.
+
+    The default config is among the first `page` rows.
+    """
+    causes = {id(trial): cause for trial, cause in left_out}
     rows: list[Row] = []
     for _, own in groupby(trials, lambda trial: trial.sizes):
-        marked = [_row(trial, winner, default) for trial in own]
-        rows += sorted(marked, key=lambda row: "winner" not in row.marks)
+        marked = [_row(trial, causes.get(id(trial)), winner, default) for trial in own]
+        rows += sorted(marked, key=lambda row: ("winner" not in row.marks, id(row.trial) in causes))
     for place, row in enumerate(rows):
         if "default" in row.marks and place >= page:
             rows.insert(page - 1, rows.pop(place))
@@ -34,9 +42,10 @@ def trial_rows(
     return rows
 
 
-def _row(trial: Trial, winner: Result | None, default: Config | None) -> Row:
+def _row(trial: Trial, cause: str | None, winner: Result | None, default: Config | None) -> Row:
+    doubts = [cause] if cause else []
     if winner is None:
-        return Row(trial, [], {})
+        return Row(trial, doubts, {})
     piece = piece_at(winner.pieces, trial.sizes)
     leader, largest = piece["config"] if piece else winner.config, trial.sizes == winner.sizes
     leads, passed = trial.config == leader, trial.status == "ok"
@@ -46,4 +55,4 @@ def _row(trial: Trial, winner: Result | None, default: Config | None) -> Row:
         "tie": largest and passed and trial.config in winner.ties,
         "default": largest and trial.config == default,
     }
-    return Row(trial, [name for name, holds in marks.items() if holds], leader)
+    return Row(trial, [name for name, holds in marks.items() if holds] + doubts, leader)
