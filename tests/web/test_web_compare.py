@@ -212,7 +212,7 @@ def test_a_range_is_compared_size_by_size(new_page, site):
     assert_all_in_view(page)
     page.get_by_label("Compare at").select_option("N=1")
     page.get_by_role("button", name="Show").tap()
-    expect(page.locator(".notice.good")).to_have_text("The same Plan wins on all 2 adapter classes at N=1.")
+    expect(page.locator(".notice.good")).to_have_text("The same Plan wins on both adapter classes at N=1.")
     expect(page.locator(".agreed")).to_contain_text(f"WORKGROUP_SIZE={SMALL}")
 
 

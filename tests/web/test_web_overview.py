@@ -20,7 +20,8 @@ from tuner.web.pages.overview import CASES
 from tuner.web.report import write_report
 from tuner.web.views.overview import Filter, Overview
 
-DAWN = under("dawn")
+# As Dawn spells the name.
+DAWN = under("dawn", name="nvidia-made-up")
 COUNT = CASES + 4
 # The least contrast of any text with the colours behind it, and that text.
 CONTRAST = """() => {
@@ -299,6 +300,7 @@ def test_the_report_sorts_as_the_server_does_and_leads_back(user, report, on_sql
         (f"/study/{'0' * 12}", 404, "no page at this link"),
         (f"/model/{'0' * 32}", 422, "lacks its &#39;name&#39;"),
         ("/?limits=adap", 422, "should be &#39;portable&#39; or &#39;adapter&#39;"),
+        pytest.param(f"/?case={'a' * 301}", 422, "at most 300 characters", id="long"),
         ("/?sort=ga", 422, "&#39;sort&#39; is not valid"),
     ],
 )

@@ -50,19 +50,18 @@ def _shape(text: str) -> str:
     return text
 
 
+_STRIPPED = AfterValidator(str.strip)
 Served = Annotated[Reader, Depends(_tuner)]
 Paged = Annotated[Window, Depends(_window)]
-Adapter = Annotated[
-    str, AfterValidator(str.strip), _text("Part of the adapter's name or of its vendor's, such as NVIDIA.")
-]
+Adapter = Annotated[str, _text("Part of the adapter's name or of its vendor's, such as NVIDIA."), _STRIPPED]
 Engine = Annotated[
     str,
-    AfterValidator(lambda text: text.strip() and engine_named(text)),
     _text("Only results of wgpu, dawn, chrome, firefox or safari."),
+    AfterValidator(lambda text: text.strip() and engine_named(text)),
 ]
-Op = Annotated[str, AfterValidator(str.strip), _text("An op's name, such as Clip.")]
-Case = Annotated[str, AfterValidator(str.strip), _text("A case's name, or Op/name.")]
-Model = Annotated[str, AfterValidator(str.strip), _text("An imported model's name.")]
+Op = Annotated[str, _text("An op's name, such as Clip."), _STRIPPED]
+Case = Annotated[str, _text("A case's name, or Op/name."), _STRIPPED]
+Model = Annotated[str, _text("An imported model's name."), _STRIPPED]
 Dtype = Annotated[str, _text("With `shape`: a dtype such as float16 or int32. The default is float32.")]
 Limits = Annotated[Profile, Query(description="WebGPU's default compute limits, or the adapter's own.")]
 Shapes = Annotated[

@@ -85,9 +85,11 @@ def round_numbers(low: float, high: float) -> list[float]:
 
 def time_labels(low_us: float, high_us: float) -> list[dict[str, Any]]:
     """For an axis on which pygal gets each time's logarithm, since its own log scale has odd labels."""
-    decades = (step * 10.0**power for power in range(-2, 9) for step in (1, 2, 5))
-    ticks_us = [tick for tick in decades if low_us <= tick <= high_us]
-    ticks_us = (
-        ticks_us[:: ceil(len(ticks_us) / LOG_TICKS)] if ticks_us[2:] else round_numbers(low_us, high_us)
-    )
+    for steps in ((1, 2, 5), (1, 1.5, 2, 3, 5, 7)):
+        decades = (step * 10.0**power for power in range(-2, 9) for step in steps)
+        if (ticks_us := [tick for tick in decades if low_us <= tick <= high_us])[2:]:
+            ticks_us = ticks_us[:: ceil(len(ticks_us) / LOG_TICKS)]
+            break
+    else:
+        ticks_us = round_numbers(low_us, high_us)
     return [{"value": log2(tick), "label": duration(tick)} for tick in ticks_us]

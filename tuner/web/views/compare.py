@@ -46,13 +46,9 @@ class Comparison:
 
     @cached_property
     def differing(self) -> dict[str, object]:
-        """The other knobs, each with the value that more than half of the winners have, or None."""
-        commonest = {
-            knob: counts.most_common(1)[0] for knob, counts in self._values.items() if len(counts) > 1
-        }
-        return {
-            knob: value if 2 * count > len(self.sides) else None for knob, (value, count) in commonest.items()
-        }
+        """The other knobs, each with the value that most winners have, or None where two are as common."""
+        leaders = {knob: counts.most_common(2) for knob, counts in self._values.items() if len(counts) > 1}
+        return {knob: first[0] if first[1] > second[1] else None for knob, (first, second) in leaders.items()}
 
     @cached_property
     def shared_marks(self) -> Mapping[str, str]:

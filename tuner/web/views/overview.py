@@ -122,10 +122,13 @@ class Overview:
 
 
 def _gpus(kinds: Sequence[AdapterClass]) -> list[Gpu]:
-    """Only wgpu tells PCI ids, so the name must say which classes are one GPU."""
+    """Only wgpu tells PCI ids, so the name must say which classes are one GPU.
+
+    Dawn spells "Intel(R) Arc(TM) A770" as "intel-r-arc-tm-a770", so only letters and digits count.
+    """
     found = defaultdict(list)
     for kind in kinds:
-        found[kind.name, kind.os, kind.visitor].append(kind)
+        found["".join(filter(str.isalnum, kind.name.casefold())), kind.os, kind.visitor].append(kind)
     return list(found.values())
 
 
