@@ -169,6 +169,8 @@ class Dense(Tiled):
             a.flat[size.k], a.flat[2 * size.k - 1], b.flat[b.size - 1] = np.inf, np.inf, np.inf
             if size.m > 4:
                 a.flat[2 * size.k] = np.nan
+            # Where a row's last vector starts, which a load past K may read again.
+            a.flat[(3 if size.m > 4 else 1) * size.k + (size.k - 1) // 4 * 4] = np.inf
         elif size.k and max(size.m, size.n) > 2:
             longer = a if size.m > size.n else b
             longer.flat[0], longer.flat[longer.size - 1] = np.nan, np.inf
