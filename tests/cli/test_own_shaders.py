@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from markupsafe import escape
 
 from tests.web.conftest import _serving
 from tuner import Tuner
@@ -82,7 +83,7 @@ def test_the_pages_and_the_api(cli, db, tmp_path):
                 for part in ("study", "history")
             )
             assert ("<small>verified" in study) != loose
-            assert ('class="mark unverified"' in study) == ('class="mark unverified"' in history) == loose
+            assert ('class="mark unverified"' in study) == (escape(UNVERIFIED) in history) == loose
             assert ("drag: 0.1" in study and "particles in place" in study) == loose
             assert ("q: int8[77, 1000], scales: float32[77]" in study) == (result.case == CHECKED)
             for path in ("best", "trials", "history"):

@@ -177,7 +177,6 @@ def test_a_write_outlasts_a_lost_connection_but_not_a_server_that_stays_away(pos
 
 
 def test_a_suspended_writer_loses_its_turn_and_then_tries_again(postgres, monkeypatch):
-    monkeypatch.setattr("tuner.store.database.IDLE_WRITER_S", 1)
     inside, others_done = threading.Event(), threading.Event()
 
     def stall(connection):
@@ -185,6 +184,8 @@ def test_a_suspended_writer_loses_its_turn_and_then_tries_again(postgres, monkey
         others_done.wait(60)
 
     with closing(Database(postgres.new_database())) as database:
+        # Only now, since Alembic may idle as long on a busy machine.
+        monkeypatch.setattr("tuner.store.database.IDLE_WRITER_S", 1)
         sleeper = threading.Thread(target=database.write, args=[stall])
         sleeper.start()
         inside.wait()
