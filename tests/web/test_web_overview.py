@@ -12,6 +12,7 @@ from playwright.sync_api import expect
 from tests.guess.made_up_model import store, write_specs
 from tests.store.made_up import CARD, OTHER_CARD, MadeUp, entry, under
 from tests.web.conftest import PHONE
+from tests.web.layout import CONTRAST
 from tuner import Tuner
 from tuner.model.makeup import makeups_in
 from tuner.store.database import Database
@@ -23,27 +24,6 @@ from tuner.web.views.overview import Filter, Overview
 # As Dawn spells the name.
 DAWN = under("dawn", name="nvidia-made-up")
 COUNT = CASES + 4
-# The least contrast of any text with the colours behind it, and that text.
-CONTRAST = """() => {
-  const canvas = new OffscreenCanvas(1, 1).getContext("2d", { willReadFrequently: true });
-  const luminance = (colours) => {
-    for (const colour of colours) { canvas.fillStyle = colour; canvas.fillRect(0, 0, 1, 1); }
-    const [r, g, b] = [...canvas.getImageData(0, 0, 1, 1).data].map((v) => v / 255)
-      .map((v) => (v <= 0.04045 ? v / 12.92 : ((v + 0.055) / 1.055) ** 2.4));
-    return 0.2126 * r + 0.7152 * g + 0.0722 * b + 0.05;
-  };
-  const behind = (e) => {
-    if (!e) return [];
-    const { backgroundColor, backgroundImage } = getComputedStyle(e);
-    return [...behind(e.parentElement), backgroundColor, ...(backgroundImage.match(/color\\(.*?\\)/) ?? [])];
-  };
-  return [...document.querySelectorAll("body *")]
-    .filter((e) => e.checkVisibility() && [...e.childNodes].some((n) => n.nodeType == 3 && n.data.trim()))
-    .map((e) => {
-      const [a, b] = [luminance([getComputedStyle(e).color]), luminance(behind(e))];
-      return [Math.max(a / b, b / a), e.textContent];
-    }).sort((a, b) => a[0] - b[0])[0];
-}"""
 HIDDEN_FOCUS = """() => {
   const focused = document.activeElement, box = focused.getClientRects()[0];
   const corners = [[box.left + 2, box.top + 2], [box.left + 2, box.bottom - 2]];

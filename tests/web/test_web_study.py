@@ -10,7 +10,7 @@ from playwright.sync_api import expect
 from tests.export.support import on_dawn
 from tests.guess.made_up_model import spec_case, store, write_specs
 from tests.web.conftest import MARKUP, PHONE, assert_only_text, pasted
-from tests.web.test_web_overview import CONTRAST
+from tests.web.layout import CONTRAST
 from tuner import Tuner
 from tuner.kernel.space import Space
 from tuner.kernel.wgsl import make_pass
