@@ -94,9 +94,18 @@ class Contest:
         finals.expect(bench, state.ranked(), incumbent, phase_us, default)
         copy = self._floor.fastest_copy(bench) if state.ranked() else None
         while decision := finals.decide(bench, state.ranked(), incumbent, phase_us, default):
-            if report := finals.report(bench, decision.winner, copy, default, phase_us):
+            winner, ties = decision.winner, decision.ties
+            report = finals.report(bench, winner, copy, default, phase_us)
+            # Noise in screening can keep the default out of the race, so these samples have the last word.
+            lost = report is not None and report.favours_default(incumbent=winner is incumbent)
+            if lost and default and default in state.ranked():
+                rivals = [winner, *ties] if report.over_default.verdict() == "tie" else []
+                winner, ties = default, [rival for rival in rivals if rival is not default]
+                checked = finals.decide(bench, [default], None, phase_us)
+                report = finals.report(bench, default, copy, default, phase_us) if checked else None
+            if report:
                 # A winner's rows are stored with its event.
-                return self._winner(decision.winner, report, [tie.configs[0] for tie in decision.ties])
+                return self._winner(winner, report, [tie.configs[0] for tie in ties])
         bench.recorder.commit()
         return None
 

@@ -7,7 +7,7 @@ from itertools import accumulate
 
 from tuner.measure.bench import Bench, Candidate
 from tuner.measure.race import race
-from tuner.measure.stats import MIN_ROUNDS, Samples, usable
+from tuner.measure.stats import MIN_ROUNDS, TIE_MARGIN, Ratio, Samples, ratio, usable
 from tuner.measure.stopwatch import repeats_for
 from tuner.store.records import Timing
 
@@ -34,6 +34,14 @@ class Report:
     timing: Timing
     copy_us: float | None
     default_us: float | None
+    over_default: Ratio
+    """The winner's time over the default config's, round by round."""
+
+    def favours_default(self, *, incumbent: bool) -> bool:
+        """A new winner must show no loss. One that has won before stays unless it is clearly slower."""
+        if incumbent:
+            return self.over_default.verdict() == "slower"
+        return self.default_us is not None and self.timing.time_us > (1 + TIE_MARGIN) * self.default_us
 
 
 def _rounds(candidates: Sequence[Candidate], repeats: int, phase_us: float, most: int) -> int:
@@ -137,4 +145,5 @@ def report(
     if timing is None:
         return None
     copy_us, default_us = (_median(samples.get(c.plan.id, ())) if c else None for c in (copy, default))
-    return Report(timing, copy_us, timing.time_us if default is winner else default_us)
+    over_default = ratio(samples[winner.plan.id], samples.get(default.plan.id, ()) if default else ())
+    return Report(timing, copy_us, timing.time_us if default is winner else default_us, over_default)
