@@ -154,3 +154,9 @@ def test_a_mistake_in_a_kernels_python_is_named(tmp_path, old, new, message):
     module.write_text(module.read_text().replace(old, new))
     with Tuner(tmp_path / "t.db", kernel=tmp_path / "k") as tuner, pytest.raises(TunerError, match=message):
         tuner.study()
+
+
+def test_a_study_says_that_the_default_config_failed(tmp_path, one_device):
+    result, _ = tuned(tmp_path, ["half", "none"], listener := Listener())
+    assert (result.config["FAULT"], result.default_us) == ("none", None)
+    assert "rows: 1 wrong, including the default config; `tuner trials` has the causes" in listener.notices

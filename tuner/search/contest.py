@@ -74,8 +74,10 @@ class Contest:
         return candidate.verdict
 
     def failures(self) -> str:
-        """Such as `2 wrong, 1 timeout`, or empty."""
-        return _tally([c for c in self._state.candidates.values() if c.verdict and c.verdict.failed])
+        """Such as `2 wrong, 1 timeout`, or empty. The default config is named, since it may be in use."""
+        failed = [c for c in self._state.candidates.values() if c.verdict and c.verdict.failed]
+        has_default = any(self._offer.space.default in candidate.configs for candidate in failed)
+        return _tally(failed) + ", including the default config" * has_default
 
     def _why_none_passed(self) -> str:
         out = [c for c in self._state.candidates.values() if c.verdict and not c.ok]
@@ -95,10 +97,10 @@ class Contest:
         copy = self._floor.fastest_copy(bench) if state.ranked() else None
         while decision := finals.decide(bench, state.ranked(), incumbent, phase_us, default):
             winner, ties = decision.winner, decision.ties
-            report = finals.report(bench, winner, copy, default, phase_us)
+            if (report := finals.report(bench, winner, copy, default, phase_us)) is None:
+                continue
             # Noise in screening can keep the default out of the race, so these samples have the last word.
-            lost = report is not None and report.favours_default(incumbent=winner is incumbent)
-            if lost and default and default in state.ranked():
+            if default and default in state.ranked() and report.overturns(held=winner is incumbent):
                 rivals = [winner, *ties] if report.over_default.verdict() == "tie" else []
                 winner, ties = default, [rival for rival in rivals if rival is not default]
                 checked = finals.decide(bench, [default], None, phase_us)

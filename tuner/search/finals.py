@@ -37,9 +37,9 @@ class Report:
     over_default: Ratio
     """The winner's time over the default config's, round by round."""
 
-    def favours_default(self, *, incumbent: bool) -> bool:
-        """A new winner must show no loss. One that has won before stays unless it is clearly slower."""
-        if incumbent:
+    def overturns(self, *, held: bool) -> bool:
+        """Whether the default beats the winner. One that `held` the case before must be clearly slower."""
+        if held:
             return self.over_default.verdict() == "slower"
         return self.default_us is not None and self.timing.time_us > (1 + TIE_MARGIN) * self.default_us
 
