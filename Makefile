@@ -8,10 +8,11 @@ study: .venv/.base driver
 
 # The tests start Python hundreds of times, and under $PYTHONDONTWRITEBYTECODE each would compile tuner anew.
 # A file's tests stay in one process, and files in their order, because neighbours share servers and browsers.
+# xdist's own count of cores leaves out hyperthreads, and ignores which cores this process may use.
 test: .venv/.dev tests/js/node_modules .venv/lavapipe
 	scripts/apt-install libvulkan1 mesa-vulkan-drivers libegl1 libgl1-mesa-dri postgresql pgbouncer chromium gcc g++
 	$(BIN)/python -m compileall -q tuner kernels migrations benchmarks
-	$(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist loadfile --no-loadscope-reorder
+	$(BIN)/pytest --numprocesses $$(OMP_NUM_THREADS= nproc) --maxprocesses 8 --dist loadfile --no-loadscope-reorder
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
