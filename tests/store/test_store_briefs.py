@@ -52,6 +52,8 @@ def run_at_random(database, draw):
         if draw.random() < 0.7:
             time_us = draw.choice([4.0, 5.5, 7.0, 9.25])
             study.recorder.measurement(config, plan, "screen", Timing(*[time_us] * 3, [time_us]))
+    if draw.random() < 0.5:
+        study.recorder.event("reset", "portable")
     study.commit()
 
 
@@ -66,15 +68,30 @@ def test_briefs_follow_each_commit_and_a_merge(database, tmp_path):
     assert checked_trials(database) > before > 10
 
 
+def stored_briefs(database):
+    return len(database.read(lambda connection: connection.execute(db.briefs.select()).all()))
+
+
+def test_a_search_stores_its_brief_only_with_a_decision(database):
+    study = MadeUp(database).trial(32).commit()
+    assert (stored_briefs(database), checked_trials(database)) == (0, 1)
+    study.event("chosen", 64)
+    assert (stored_briefs(database), checked_trials(database)) == (1, 2)
+    MadeUp(database, listed=entry(name="another name")).commit()
+    assert stored_briefs(database) == 1
+    study.trial(64, verdict=Verdict("wrong")).trial(128).commit()
+    assert (stored_briefs(database), checked_trials(database)) == (0, 3)
+
+
 def test_a_migration_fills_them(tmp_path):
     with closing(Database(unpack(HERE / "0002.db.xz", tmp_path / "released.db"))) as database:
-        assert checked_trials(database) > 0
+        assert checked_trials(database) >= stored_briefs(database) > 0
 
 
 @pytest.mark.parametrize("column", ["outcomes", "configs"])
 def test_a_damaged_one_is_an_error_that_says_so(tmp_path, column):
     with closing(Database(tmp_path / "damaged.db")) as database:
-        study = MadeUp(database).trial(32).commit()
+        study = MadeUp(database).event("chosen", 32)
         database.write(lambda connection: connection.execute(db.briefs.update().values({column: "{"})))
         with pytest.raises(DatabaseError, match="a stored value is damaged"):
             Query(database).brief_trials(study.entry.case.id, [CARD.kind.id])

@@ -1,6 +1,7 @@
 """As little of each trial as it takes to rank configs, derived into one row a study.
 
 Finding a trial's latest verdict and time takes six look-ups, and an export ranks every trial of a fleet.
+A study that is under way has no row, since rewriting it for each batch of trials would take quadratic time.
 """
 
 import json
@@ -8,6 +9,7 @@ import math
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import product
 from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, Text, bindparam, cast, delete, insert, select
@@ -18,7 +20,7 @@ from tuner.model.results import Depth, Status
 from tuner.store import schema as db
 from tuner.store.judged import IN_STUDY, JUDGED
 from tuner.store.records import study_id
-from tuner.store.rows import parsed
+from tuner.store.rows import MAX_PARAMETERS, batches, parsed
 
 _LATEST_TIME = (
     select(db.measurements.c.time_us)
@@ -114,17 +116,26 @@ def read_briefs(
     connection: Connection, case_ids: Collection[str], class_ids: Collection[str]
 ) -> dict[str, dict[str, Brief]]:
     """By case id and then class id, in the order given. A study without trials has an empty one."""
-    rows: Sequence[Any] = connection.execute(
-        _BRIEFS, {"cases": list(case_ids), "kinds": list(class_ids)}
-    ).all()
+    wanted = {"cases": list(case_ids), "kinds": list(class_ids)}
+    rows: list[Any] = list(connection.execute(_BRIEFS, wanted).all())
+    missing = {*product(case_ids, class_ids)} - {row[:2] for row in rows}
+    rows += [(*study, *_derived(connection, *study)) for study in _studied(connection, missing)]
     found = {case_id: dict.fromkeys(class_ids, Brief()) for case_id in case_ids}
     for (case_id, class_id, _, configs), outcomes in zip(rows, parsed(row[2] for row in rows), strict=True):
         found[case_id][class_id] = Brief(configs, **outcomes)
     return found
 
 
-def refresh_brief(connection: Connection, case_id: str, class_id: str) -> bool:
-    """Rewrites the study's row, and tells whether it changed."""
+def _studied(connection: Connection, pairs: Collection[tuple[str, str]]) -> Iterator[tuple[str, str]]:
+    """Those of these case and class ids that have a study."""
+    studies = {study_id(*pair): pair for pair in pairs}
+    for some in batches(list(studies), MAX_PARAMETERS):
+        stored = connection.scalars(select(db.studies.c.id).where(db.studies.c.id.in_(some))).all()
+        yield from (studies[study] for study in stored)
+
+
+def _derived(connection: Connection, case_id: str, class_id: str) -> tuple[str, str]:
+    """The columns `outcomes` and `configs`, from the study's trials."""
     rows: Sequence[Any] = connection.execute(_TRIALS, {"study": study_id(case_id, class_id)}).all()
     ages = sorted(range(len(rows)), key=lambda age: rows[age][2] or math.inf)
     rows = [rows[age] for age in ages]
@@ -136,11 +147,20 @@ def refresh_brief(connection: Connection, case_id: str, class_id: str) -> bool:
         "verdict_numbers": [verdicts.setdefault(row[3:], len(verdicts)) for row in rows],
         "verdicts": list(verdicts),
     }
-    outcomes, configs = json.dumps(columns, separators=(",", ":")), "\n".join([row[0] for row in rows])
-    study = {"case": case_id, "kind": class_id}
-    if connection.execute(_STORED, study).first() == (outcomes, configs):
+    return json.dumps(columns, separators=(",", ":")), "\n".join([row[0] for row in rows])
+
+
+def drop_brief(connection: Connection, case_id: str, class_id: str) -> None:
+    """Until the next `refresh_brief`, readers derive it from the trials."""
+    connection.execute(delete(db.briefs).where(*_OF_STUDY), {"case": case_id, "kind": class_id})
+
+
+def refresh_brief(connection: Connection, case_id: str, class_id: str) -> bool:
+    """Rewrites the study's row, and tells whether it changed."""
+    outcomes, configs = _derived(connection, case_id, class_id)
+    if connection.execute(_STORED, {"case": case_id, "kind": class_id}).first() == (outcomes, configs):
         return False
-    connection.execute(delete(db.briefs).where(*_OF_STUDY), study)
+    drop_brief(connection, case_id, class_id)
     row = {"case_id": case_id, "class_id": class_id, "outcomes": outcomes, "configs": configs}
     connection.execute(insert(db.briefs), row)
     return True

@@ -181,11 +181,11 @@ def _standings(
 
 
 def refresh(
-    connection: Connection, call: Call, machines: Machines, tried: Collection[str] | None = None
+    connection: Connection, call: Call, machines: Machines, briefed: Collection[str] | None = None
 ) -> bool:
     """Rewrites the call's derived rows, and tells whether any changed.
 
-    `tried` has the ids of the cases that may have new verdicts or times. None means all.
+    `briefed` has the ids of the cases whose briefs are among them. None means all.
     """
     evidence = read_evidence(connection, call, machines)
     failures = [
@@ -206,7 +206,7 @@ def refresh(
         for row in _standings(connection, call, case_id, evidence, machines)
     ]
     changed = False
-    for case_id in evidence.case_ids if tried is None else tried:
+    for case_id in evidence.case_ids if briefed is None else briefed:
         changed |= refresh_brief(connection, case_id, call.class_id)
     for table, rows, of_call in (
         (db.failures, failures, db.failures.c.signature == call.signature),

@@ -20,6 +20,7 @@ from tuner.model.results import EventKind
 from tuner.model.template import Template
 from tuner.store import calls
 from tuner.store import schema as db
+from tuner.store.briefs import drop_brief
 from tuner.store.database import Database, add_missing
 from tuner.store.evidence import FOUND_WITH, Finding
 from tuner.store.failures import barred_plans
@@ -319,7 +320,10 @@ class Recorder:
             machines = read_machines(connection)[adapter.kind.id]
             revocations = self._revocations(connection, rows[db.verdicts], machines)
             add_missing(connection, db.events, [row | {"id": ids.next(row)} for row in revocations])
-            calls.refresh(connection, self._call, machines, [case.id])
+            # Only a decision, of which a study has few, is worth reading all its trials.
+            if not rows[db.events] and (rows[db.verdicts] or rows[db.measurements]):
+                drop_brief(connection, case.id, adapter.kind.id)
+            calls.refresh(connection, self._call, machines, [case.id] if rows[db.events] else [])
 
         self._database.write(write)
         self._rows.clear()
