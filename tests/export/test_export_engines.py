@@ -129,6 +129,30 @@ def test_a_winner_that_failed_on_a_look_alike_is_left_out(tuner, out, notices):
     assert "failed on a device that looks alike" in notices.texts[0]
 
 
+def test_it_is_left_out_though_only_its_own_device_has_regressed(tuner, out):
+    recorder, winner = study(tuner, PHONE, {4: 10, 8: 15})
+    recorder.event("regressed", "portable", winner, note="slower")
+    recorder.commit()
+    study(tuner, LAPTOP, {4: "wrong"})
+    (found,) = selections(tuner, out, ("safari", APPLE), regressed=True)
+    assert (found["items"], found["match"]) == (8, "fallback")
+
+
+def test_a_gpu_is_known_by_its_name_in_dawns_spelling_too(tuner, out):
+    small, large = (told("dawn", "nvidia", "lovelace", f"nvidia-geforce-rtx-{n}") for n in (4060, 4090))
+    for on in (small, large, H100, told("dawn", "nvidia", "lovelace", "")):
+        study(tuner, on, {4: 10})
+    expected = [
+        (("dawn", LOVELACE | {"device": "nvidia-geforce-rtx-4060", "description": "NVIDIA: 580"}), small),
+        (("dawn", LOVELACE | {"device": "nvidia-geforce-rtx-4090-", "description": "NVIDIA: 580"}), large),
+        (("chrome", LOVELACE | {"device": "0x2684", "description": RTX_4090.name}), large),
+        (("dawn", NVIDIA | {"device": "nvidia-h100"}), H100),
+    ]
+    *found, nameless = selections(tuner, out, *(visitor for visitor, _ in expected), ("chrome", LOVELACE))
+    assert [(one["match"], one["adapter"]) for one in found] == [("name", on.kind.id) for _, on in expected]
+    assert nameless["match"] == "architecture"
+
+
 def test_a_fresh_winner_goes_before_the_stale_plan_of_look_alikes(tuner, out):
     for on in (PHONE, LAPTOP):
         recorder, winner = study(tuner, on, {4: 10})

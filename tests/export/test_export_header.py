@@ -133,6 +133,8 @@ def test_it_chooses_as_the_module_does(exported, look_up):
         {"vendor": "apple", "architecture": "metal-3"},
         {"vendor": "apple", "architecture": "apple", "description": "apple"},
         {"vendor": "nvidia", "description": "another"},
+        {"vendor": "nvidia", "description": "(One-Card)"},
+        {"vendor": "nvidia", "description": "one cards"},
         {"vendor": "arm"},
         {},
         {"vendor": "mesa", "architecture": "software", "isFallbackAdapter": True},
@@ -152,7 +154,7 @@ def test_it_chooses_as_the_module_does(exported, look_up):
     """
     expected = on_dawn(script, {"url": f"{exported.as_uri()}/", "lookups": lookups})
     assert {match for match, *_ in expected} == {"name", "architecture", "vendor", "engine", "fallback"}
-    assert {"any nvidia device", "another", ODD} < {name for _, name, _ in expected}
+    assert {"any nvidia device", "another", "one card", ODD} < {name for _, name, _ in expected}
     assert [list(found[:3]) for found in look_up(lookups)] == expected
 
 

@@ -42,6 +42,7 @@ def test_a_filtered_bundle_is_that_part_of_the_whole(stored, tmp_path, out, want
     cases = {"untuned": case_of("Sin", [1000]), "alias": case_of("Exp", [1000], dtype="float16")}
     with Tuner(tmp_path / "tuner.db", spec=write_spec(tmp_path / "specs", **cases)) as tuner:
         tuner.export(tmp_path / "whole")
+        tuner.export(out)
         tuner.export(out, **wanted)
     whole, manifest = entries(tmp_path / "whole"), manifest_of(out)
     assert entries(out) == {label: whole[label] for label in labels}
@@ -64,6 +65,14 @@ def test_the_trials_take_the_same_filter(stored, cli, out):
     cli("export", "--out", out, "--format", "csv", "--op", "clip", "--case", "f16", "--adapter", "amd")
     rows = csv.DictReader((out / "trials.csv").read_text().splitlines())
     assert [(row["case"], row["adapter"]) for row in rows] == [("f16-small", RADEON.kind.name)]
+
+
+def test_a_filter_does_not_hide_a_spec_that_cannot_be_read(stored, notices, tmp_path, out):
+    spec = write_spec(tmp_path / "specs", untuned=case_of("Sin", [1000]))
+    (spec / "Clip.json").write_text("{")
+    with Tuner(tmp_path / "tuner.db", spec=spec, observer=notices) as tuner:
+        tuner.export(out, case="f16")
+    assert sum("Clip.json" in text for text in notices.texts) == 1
 
 
 def test_a_filter_that_leaves_nothing_is_named(stored, out):

@@ -37,7 +37,8 @@ def export(
     if format == "bundle":
         files = bundle_files(query, catalog, untuned, selection, limits, notify)
     elif format in ("table", "header"):
-        manifest, _ = gather(query, catalog, untuned, selection, limits, notify)
+        with query.steady():
+            manifest, _ = gather(query, catalog, untuned, selection, limits, notify)
         files = (table_files if format == "table" else header_files)(table_of(manifest))
     else:
         if untuned:

@@ -41,13 +41,15 @@ def bundle_files(
     limits: Profile,
     notify: Callable[[str], None],
 ) -> Files:
-    content, shaders = gather(query, catalog, untuned, selection, limits, notify)
+    with query.steady():
+        content, shaders = gather(query, catalog, untuned, selection, limits, notify)
     texts = shaders | {name: Path(__file__).with_name(name).read_text("utf-8") for name in PACKAGE_FILES}
     texts["tuner.js"] = loader_text()
     texts["manifest.json"] = manifest.json_text(content)
     return [(name, [text]) for name, text in texts.items()]
 
 
+@collector_paused()
 def gather(
     query: Query,
     catalog: Catalog,
@@ -57,26 +59,10 @@ def gather(
     notify: Callable[[str], None],
 ) -> tuple[Manifest, dict[str, str]]:
     """The manifest, which the table and the header are made from too, and its shaders by path."""
-    with query.steady(), collector_paused():
-        return _gather(query, catalog, untuned, selection, limits, notify)
-
-
-def _gather(
-    query: Query,
-    catalog: Catalog,
-    untuned: Sequence[Entry],
-    selection: Selection,
-    limits: Profile,
-    notify: Callable[[str], None],
-) -> tuple[Manifest, dict[str, str]]:
     snapshot = query.snapshot()
     listings, kinds = selection.picked(query, limits)
     case_ids = {listing.case_id for listing in listings}
-    untuned = [
-        entry
-        for entry in untuned
-        if selection.matches(entry.op, entry.name) and (not selection.regressed or entry.case.id in case_ids)
-    ]
+    untuned = [entry for entry in untuned if _is_picked(entry, selection, case_ids)]
     # A spec may have a stored case under a name of its own.
     case_ids |= {entry.case.id for entry in untuned if not entry.unsupported}
     wanted = _winners(query, catalog, selection, case_ids, [kind.id for kind in kinds], limits)
@@ -99,7 +85,8 @@ def _gather(
         if (named := Target(*names_in(selection.adapter))).vendor:
             targets[target_id(named)] = named
 
-    groups = look_alikes(kinds)
+    # What failed on a look-alike counts whether or not that one has regressed.
+    groups = look_alikes(selection.classes(snapshot))
     plain = [one for one in wanted.values() if one.case.range is None]
     stock = Stock(query.plans({row.winner.plan_id for one in plain for row in one.winners}))
     gatherer = Gatherer(query, catalog, targets, groups, limits, notify, stock)
@@ -145,6 +132,13 @@ def _gather(
         templates=dict(sorted(parts.templates.items())),
     )
     return content, dict(sorted(parts.files.items()))
+
+
+def _is_picked(entry: Entry, selection: Selection, case_ids: Collection[str]) -> bool:
+    """A file that cannot be read may hold any case, so a faulty entry stays, to be told of."""
+    if entry.faulty:
+        return True
+    return selection.matches(entry.op, entry.name) and (not selection.regressed or entry.case.id in case_ids)
 
 
 def _winners(

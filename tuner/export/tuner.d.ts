@@ -17,6 +17,7 @@ export interface Options {
   adapterInfo?: {
     vendor?: string;
     architecture?: string;
+    device?: string;
     description?: string;
     isFallbackAdapter?: boolean;
     /** Counts where the device lists none. Without it, the adapter last given to `deviceDescriptor` does. */

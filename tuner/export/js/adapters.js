@@ -30,8 +30,14 @@ function matchOf(adapter, info, engine) {
   if (!adapter.vendor) return adapter.engine === engine && engine !== "wgpu" ? "engine" : null;
   if (adapter.vendor !== info.vendor) return null;
   // In a browser, a device's name may be whatever its visitor typed.
-  if (["wgpu", "dawn"].includes(adapter.engine) && adapter.name === info.description) return "name";
+  if (["wgpu", "dawn"].includes(adapter.engine) && hasName(info, adapter.name)) return "name";
   return adapter.architecture && adapter.architecture === info.architecture ? "architecture" : "vendor";
+}
+
+/** Dawn gives the name as `device`, and spells "Apple M2" as "apple-m2". So only letters and digits count. */
+function hasName(info, name) {
+  const bare = (text) => (text ?? "").replace(/[^a-zA-Z0-9]/g, "").toLowerCase();
+  return bare(name) !== "" && [info.device, info.description].map(bare).includes(bare(name));
 }
 
 /** For `compare`: the hardware counts most, then the engine, then how sure the match is. */
