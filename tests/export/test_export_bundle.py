@@ -126,7 +126,7 @@ def test_stale_winners_are_marked_and_revoked_ones_are_gone(tuner, out, notices)
     (choice,) = only_case(out, "ReduceSum")["choices"]
     assert (choice["stale"], choice["changed"]) == (True, ["driver"])
     assert list(manifest_of(out)["ops"]) == ["ReduceSum"]
-    assert "1 winner(s) are stale" in notices.texts[0]
+    assert "1 winner marked as stale" in notices.texts[0]
 
 
 def test_winners_beyond_portable_limits_come_only_when_asked_for(tuner, out):

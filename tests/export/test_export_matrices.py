@@ -165,7 +165,7 @@ def test_export_tells_whoever_tuned_only_with_matrix_units_what_others_get(made_
     tuner.export(out, limits="adapter")
     (case,) = manifest_of(out)["ops"]["Relay"]["cases"]
     assert variants([*case["choices"], case["fallback"]]) == ["matrix8x8x8", "backwards"]
-    assert any("1 case(s) have a winner that needs matrix units" in text for text in notices.texts)
+    assert any("for 1 case, the winner needs matrix units" in text for text in notices.texts)
 
 
 def test_guesses_and_look_alikes_have_a_portable_plan_behind_it(made_up, out):

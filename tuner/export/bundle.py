@@ -17,7 +17,7 @@ from tuner.kernel.catalog import Catalog
 from tuner.kernel.loading import LoadedKernel
 from tuner.model.adapter import DEFAULT_ENGINE, AdapterClass, Profile
 from tuner.model.case import Case, Config, Entry
-from tuner.model.display import UNVERIFIED
+from tuner.model.display import UNVERIFIED, counted
 from tuner.model.forms import Form
 from tuner.model.ids import content_id
 from tuner.model.pci import names_in
@@ -102,11 +102,11 @@ def gather(
 
     choices = [choice for entries in ops.values() for entry in entries for choice in entry.choices]
     if stale := sum(choice.stale for choice in choices if choice.source == "measured"):
-        notify(f"{stale} winner(s) are stale, and marked so; `tuner study` measures them again")
+        notify(f"{counted(stale, 'winner')} marked as stale; `tuner study` measures stale winners again")
     if flagged := sum(_only_with_matrices(query, one, stock) for one in wanted.values()):
         notify(
-            f"{flagged} case(s) have a winner that needs matrix units and no portable one, so browsers "
-            "without those run the fallback; `tuner study` without --limits adds the portable winners"
+            f"for {counted(flagged, 'case')}, the winner needs matrix units and there is no portable one, so "
+            "browsers without those run the fallback; `tuner study` without --limits adds portable winners"
         )
     for op, entries in ops.items():
         unreferenced = [choice for entry in entries for choice in entry.offers if not choice.has_reference]

@@ -19,6 +19,7 @@ from tuner.kernel.loading import LoadedKernel
 from tuner.kernel.space import Space
 from tuner.model.adapter import AdapterClass, Profile
 from tuner.model.case import Case
+from tuner.model.display import counted
 from tuner.store.briefs import Brief
 from tuner.store.query import BATCH_ROWS, Query
 from tuner.store.records import domain_of
@@ -133,7 +134,9 @@ class Gatherer:
 
         kept = [c for c in choices if c.adapter not in group.class_ids or not has_failed(c)]
         if dropped := len(choices) - len(kept):
-            self.notify(f"{label}: {dropped} Plan(s) are left out, which failed on a device that looks alike")
+            self.notify(
+                f"{label} goes without {counted(dropped, 'Plan')} that failed on a device that looks alike"
+            )
         return [
             *kept,
             *group.choices(self.query, one.case, one.winners, briefs, failed, self.limits, self.stock),

@@ -12,6 +12,7 @@ from tuner.kernel.loading import LoadedKernel
 from tuner.kernel.points import points_of
 from tuner.kernel.space import Space
 from tuner.model.case import Case, Config
+from tuner.model.display import counted
 from tuner.model.expr import any_of
 from tuner.model.plan import Capabilities, Plan
 from tuner.store.briefs import Brief
@@ -102,9 +103,14 @@ def _of_range(
     if any(offer.row != on[0] for offer in offers):
         fields["checked_on"] = []
     elif own := next((one for one in ranked if one.row == on[0]), None):
-        basis = f"at most {own.worst:.2f}x the best on {own.studies} hardware adapter(s)"
-        fields |= {"source": "all_hardware", "basis": basis}
+        fields |= _safest(own.worst, own.studies)
     return vouched_choice(on[-1:], [changed(on[-1])], **fields)
+
+
+def _safest(worst: float, count: int) -> dict[str, str]:
+    """A choice's reason, where its times on hardware speak for it."""
+    basis = f"at most {worst:.2f}x the best on {counted(count, 'hardware adapter')}"
+    return {"source": "all_hardware", "basis": basis}
 
 
 def _within(
@@ -153,8 +159,7 @@ def _within(
     classes = query.snapshot().classes
     hardware = [key for key in evidence.rows if not classes[key].software]
     for plan_id, count, worst in evidence.safest_first(hardware):
-        basis = f"at most {worst:.2f}x the best on {count} hardware adapter(s)"
-        if found := checked(plan_id, as_guess=True, source="all_hardware", basis=basis):
+        if found := checked(plan_id, as_guess=True, **_safest(worst, count)):
             return found
     for guess in Adviser(query).guesses(space, Target(), "portable") if space else ():
         on = evidence.passed_on(guess.plan.id)

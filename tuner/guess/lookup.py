@@ -93,7 +93,7 @@ def answers(
     snapshot = query.snapshot()
     if case.op not in catalog.ops:
         raise snapshot.nothing_matches(
-            f"winner for {name} there, and a guess needs --kernel with {case.op}'s folder"
+            f"winner for {name}, and a guess needs --kernel with {case.op}'s folder"
         )
     if case.is_empty:
         raise Unsupported("the output is empty, so there is nothing to run")
