@@ -48,5 +48,5 @@ def create_app(tuner: Reader, *, hosts: Sequence[str]) -> FastAPI:
         app.add_exception_handler(kind, refuse)
     app.add_middleware(TrustedHostMiddleware, allowed_hosts=hosts, www_redirect=False)
     document = app.openapi()
-    app.openapi = lambda: with_examples(document, tuner.query())  # type: ignore[method-assign]
+    app.openapi = lambda: with_examples(document, tuner)  # type: ignore[method-assign]
     return app

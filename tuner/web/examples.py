@@ -5,24 +5,28 @@ from copy import deepcopy
 from typing import Any
 
 from tuner.errors import DatabaseError
-from tuner.store.query import Query
+from tuner.web.reader import Reader
 
 
-def _stored_case(query: Query) -> str:
+def _stored_case(tuner: Reader) -> dict[str, Any]:
     with suppress(DatabaseError):
-        for listing in query.snapshot().listings.values():
-            return listing.label
-    return "clip-f16-8m"
+        for listing in tuner.query().snapshot().listings.values():
+            return {"case": listing.label}
+    return {}
 
 
-def with_examples(document: dict[str, Any], query: Query) -> dict[str, Any]:
+def _simple_call(tuner: Reader) -> dict[str, Any]:
+    """The first of the specs' calls that an op and one shape describe."""
+    for case in (entry.case for entry in tuner.cases() if not entry.unsupported):
+        if not case.attrs and [one.dtype for one in case.inputs.values()] == ["float32"]:
+            return {"op": case.op, "shape": [",".join(map(str, one.shape)) for one in case.inputs.values()]}
+    return {}
+
+
+def with_examples(document: dict[str, Any], tuner: Reader) -> dict[str, Any]:
     """A copy of the OpenAPI document."""
-    case = {"case": _stored_case(query)}
-    examples: dict[str, dict[str, Any]] = {
-        "/api/best": {"op": "Clip", "shape": ["3,1000,1000"]},
-        "/api/trials": case,
-        "/api/history": case,
-    }
+    case = _stored_case(tuner)
+    examples = {"/api/best": _simple_call(tuner), "/api/trials": case, "/api/history": case}
     document = deepcopy(document)
     for path, values in examples.items():
         for parameter in document["paths"][path]["get"]["parameters"]:

@@ -59,7 +59,7 @@ Engine = Annotated[
     _text("Only results of wgpu, dawn, chrome, firefox or safari."),
     AfterValidator(lambda text: text.strip() and engine_named(text)),
 ]
-Op = Annotated[str, _text("An op's name, such as Clip."), _STRIPPED]
+Op = Annotated[str, _text("An op's name, as `tuner cases` lists it."), _STRIPPED]
 Case = Annotated[str, _text("A case's name, or Op/name."), _STRIPPED]
 Model = Annotated[str, _text("An imported model's name."), _STRIPPED]
 Dtype = Annotated[str, _text("With `shape`: a dtype such as float16 or int32. The default is float32.")]
