@@ -306,4 +306,4 @@ def test_the_examples_of_the_api_docs_work(page, on_sqlite):
     shape = page.locator("[data-param-name=shape] input").first.input_value()
     assert math.prod(map(int, shape.split(","))) > 1
     page.locator("[data-param-name=shape] .json-schema-form-item-add").click()
-    expect(page.locator("[data-param-name=shape] input").last).to_have_value(shape)
+    expect(page.locator("[data-param-name=shape] input").last).to_have_value("3,1000,1000")
