@@ -1,6 +1,7 @@
 """The command itself."""
 
 import json
+import re
 import signal
 import socket
 import subprocess
@@ -17,9 +18,9 @@ from tuner.invite.news import CaseProgress, Left, News
 
 
 @contextmanager
-def inviting(tmp_path, *options):
-    folder = write_twice(tmp_path / "twice", cases=[case("first", 1000), case("second", 2000)])
-    command = ["invite", "--all", "--kernel", folder, "--port", "0", "--db", tmp_path / "tuner.db", *options]
+def inviting(tmp_path, *options, choice=("--all",), cases=None):
+    folder = write_twice(tmp_path / "twice", cases=cases or [case("first", 1000), case("second", 2000)])
+    command = ["invite", *choice, "--kernel", folder, "--port", "0", "--db", tmp_path / "tuner.db", *options]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "encoding": "utf-8"}
     # A shell's background job, as the tests may be, starts with Ctrl-C ignored.
     heeding = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
@@ -38,6 +39,22 @@ def test_it_prints_a_link_and_a_code_and_ends_when_its_devices_have_finished(tmp
     assert "█" in notices and "Twice/first: 1/1 trials" in notices and "2 tuned" in notices
 
 
+def test_a_model_is_tuned_from_its_costliest_case_on_and_summed_for_each_device(tmp_path, phone):
+    cases = [
+        case("light", 1000, models={"tiny": 1}),
+        case("often", 500, models={"tiny": 6}),
+        case("elsewhere", 9000, models={"other": 1}),
+    ]
+    with inviting(tmp_path, "--devices", "2", choice=("--model", "TIN"), cases=cases) as process:
+        link = process.stdout.readline().strip()
+        rows = [finish(start(phone(), link, name)) for name in ("Pixel", "iPad")]
+        output, _ = process.communicate(timeout=PATIENCE_S)
+    assert process.returncode == 0 and "other on" not in output
+    for name, (first, second) in zip(("Pixel", "iPad"), rows, strict=True):
+        assert "Twice/often" in first and "Twice/light" in second
+        assert re.search(f"tiny on {name}.*: the sum of kernel times over 7 nodes", output)
+
+
 def test_ctrl_c_tells_the_page_and_prints_the_results_so_far(tmp_path, phone):
     with inviting(tmp_path, "--json") as process:
         link = next(line for line in process.stderr if line.startswith("http")).strip()
@@ -53,6 +70,7 @@ def test_ctrl_c_tells_the_page_and_prints_the_results_so_far(tmp_path, phone):
     ("options", "message"),
     [
         (["--all"], "not both"),
+        (["--model", "tiny"], "--spec takes the folder that `tuner import` wrote"),
         (["--budget", "0"], "budget must be more than 0"),
         (["--timeout", "0"], "the timeout must be"),
         (["--set", "NOPE=1"], "has no knob NOPE"),

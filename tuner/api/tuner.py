@@ -94,19 +94,12 @@ class Tuner(Answers):
             from tuner.search.runner import tune_all
 
             self._reload_edited_kernels()
-            entries = self.cases(*cases, op=op, preset=preset)
-            if model is not None:
-                name = self._listed_model(model)
-                options = replace(options, models=[name])
-                if not (entries := [entry for entry in entries if name in entry.models]):
-                    raise UsageError(f"none of these cases is in the model {name}")
-            elif budget_s and not cases and (names := sorted({n for e in entries for n in e.models})):
-                if op is None and preset is None and all(one.models or one.faulty for one in entries):
-                    options = replace(options, models=names)
-                else:
-                    self._observer.notice(
-                        f"the budget is for each case; with --model {names[0]} it is for the whole model"
-                    )
+            entries, models = self._chosen(cases, op, preset, model)
+            options = replace(options, models=models)
+            if budget_s and not (cases or models) and (names := [n for e in entries for n in e.models]):
+                self._observer.notice(
+                    f"the budget is for each case; with --model {min(names)} it is for the whole model"
+                )
             if options.is_shared:
                 whose = " and ".join(options.models)
                 self._observer.notice(f"the budget is for all {counted(len(entries), 'case')} of {whose}")
@@ -180,6 +173,7 @@ class Tuner(Answers):
         *cases: str,
         op: str | None = None,
         preset: str | None = None,
+        model: str | None = None,
         host: str | None = None,
         port: int = DEFAULT_PORT,
         certificate: str | Path | None = None,
@@ -191,6 +185,7 @@ class Tuner(Answers):
         """Tunes the cases on each device that opens the invitation's `link`, until that is closed.
 
         It also takes `overrides`, `limits`, `trials`, `fresh` and `sampler`, and `budget_s` for each device.
+        With `model`, or for specs that hold only models, the costliest cases go first and get most of it.
         """
         from tuner.invite.address import Address
         from tuner.invite.invitation import Invitation
@@ -204,8 +199,9 @@ class Tuner(Answers):
         files = (None if path is None else user_path(path) for path in (certificate, key))
         address = Address(host, port, url, *files)
         self._reload_edited_kernels()
-        entries = self.cases(*cases, op=op, preset=preset)
-        work = Work.of(self.catalog, entries, Options(**options), timeout_s, open_query, self._observer)
+        entries, models = self._chosen(cases, op, preset, model)
+        asked = Options(**options, models=models)
+        work = Work.of(self.catalog, entries, asked, timeout_s, open_query, self._observer)
         self.query(create=True)
         self._store_models(entries)
         return Invitation(work, address)

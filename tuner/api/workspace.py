@@ -108,6 +108,20 @@ class Workspace:
         entries = self._read_specs(op, self._observer)
         return [self.catalog.bind(entry) for entry in select(entries, names, op=op, preset=preset)]
 
+    def _chosen(
+        self, names: Sequence[str], op: str | None, preset: str | None, model: str | None
+    ) -> tuple[list[Entry], list[str]]:
+        """The cases, and the models that they stand for: `model`, or all in specs that hold nothing else."""
+        entries = self.cases(*names, op=op, preset=preset)
+        if model is not None:
+            model = self._listed_model(model)
+            if not (entries := [entry for entry in entries if model in entry.models]):
+                raise UsageError(f"none of these cases is in the model {model}")
+            return entries, [model]
+        if names or op or preset or not all(entry.models or entry.faulty for entry in entries):
+            return entries, []
+        return entries, sorted({name for entry in entries for name in entry.models})
+
     def _listed_model(self, text: str) -> str:
         known = {name for entry in self._listing().values() for name in entry.models}
         return model_named(text, known, "--spec takes the folder that `tuner import` wrote")

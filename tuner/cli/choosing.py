@@ -11,6 +11,9 @@ from tuner.search.sampler_choice import NAMES
 
 Every = Annotated[bool, typer.Option("--all", help="Every case of the specs.")]
 Preset = Annotated[str | None, typer.Option(help="Only cases of this preset.")]
+Model = Annotated[
+    str | None, typer.Option(metavar="NAME", help="Tune this imported model's cases, within one budget.")
+]
 Overrides = Annotated[
     list[str] | None, typer.Option("--set", metavar="NAME=a,b", help="Try only these values of a knob.")
 ]
@@ -25,14 +28,12 @@ Sampler = Annotated[
 Timeout = Annotated[float, typer.Option(metavar="SECONDS", help="A config counts as hung after this long.")]
 
 
-def require_a_choice(
-    cases: Sequence[str] | None, every: bool, op: str | None, preset: str | None, others: str = ""
-) -> None:
+def require_a_choice(cases: Sequence[str] | None, every: bool, *filters: str | None) -> None:
     if every and cases:
         raise UsageError("give case names or --all, not both")
-    if not (cases or every or op or preset):
+    if not (cases or every or any(filters)):
         raise UsageError(
-            f"name a case, or give --all, {others}--op or --preset; `tuner cases` lists the cases"
+            "name a case, or give --all, --model, --op or --preset; `tuner cases` lists the cases"
         )
 
 

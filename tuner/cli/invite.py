@@ -8,6 +8,7 @@ import typer
 
 from tuner.cli import choosing
 from tuner.cli.app import AsJson, CaseNames, Db, Kernels, Limits, Op, Specs, app, open_tuner
+from tuner.cli.models import show_final_sums
 from tuner.device.device import DEFAULT_TIMEOUT_S
 from tuner.invite import DEFAULT_PORT
 from tuner.search.sampler_choice import DEFAULT
@@ -19,6 +20,7 @@ def invite(
     every: choosing.Every = False,
     op: Op = None,
     preset: choosing.Preset = None,
+    model: choosing.Model = None,
     spec: Specs = None,
     kernel: Kernels = None,
     overrides: choosing.Overrides = None,
@@ -52,7 +54,7 @@ def invite(
     db: Db = None,
 ) -> None:
     """Print a link, and tune in the browser of each device that opens it."""
-    choosing.require_a_choice(cases, every, op, preset)
+    choosing.require_a_choice(cases, every, op, preset, model)
     from tuner.cli.visitors import Board, show_link
 
     with open_tuner(db, spec, kernel) as tuner:
@@ -60,6 +62,7 @@ def invite(
             *cases or (),
             op=op,
             preset=preset,
+            model=model,
             overrides=choosing.knobs_of(overrides),
             limits=limits,
             trials=trials,
@@ -80,4 +83,6 @@ def invite(
                 board.follow(invitation.news(devices))
             board.follow(invitation.news())
         board.sum_up()
+        sums = tuner.sums_after(board.results, model, limits, narrowed=bool(cases or op))
+    show_final_sums(sums, as_json=as_json)
     tuner.exit(board.status)

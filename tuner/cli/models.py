@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from itertools import groupby
 from typing import TYPE_CHECKING
 
-from tuner.cli.output import indented_table, show, show_table
+from tuner.cli.output import indented_table, say, show, show_table
 from tuner.model.display import adapter_name, counted, dominant, duration, factor, model_marks
 from tuner.model.ranges import sizes_text
 
@@ -47,6 +47,14 @@ def show_model_times(times: Sequence[ModelTime], write: Callable[[str], None] = 
         for name, text in model_marks(first).items():
             if name != "interpolated":
                 write(f"  note: {text}")
+
+
+def show_final_sums(times: Sequence[ModelTime], *, as_json: bool) -> None:
+    """Under the results of tuning, or apart from them where those are JSON."""
+    if times:
+        write = say if as_json else show
+        write("")
+        show_model_times(times, write)
 
 
 def show_model_lines(times: Sequence[ModelTime]) -> None:

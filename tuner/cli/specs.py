@@ -30,15 +30,18 @@ class CommandTuner(Tuner):
                 say(f"error: {entry.unsupported}")
         return [entry for entry in entries if not entry.faulty]
 
-    def sums_after(self, results: Sequence[Result], model: str | None, limits: Profile) -> list[ModelTime]:
-        """On a study's adapter: of `model`, or else of the specs' models that these results are in."""
-        if not results:
+    def sums_after(
+        self, results: Sequence[Result], model: str | None, limits: Profile, *, narrowed: bool
+    ) -> list[ModelTime]:
+        """On the results' adapters: of `model`, or else of all their models, unless cases were picked out."""
+        if not results or (narrowed and model is None):
             return []
         query, tuned = self.query(), [self._listing()[one.op, one.case] for one in results]
         names = (
             {name for one in tuned for name in one.models} if model is None else [self._listed_model(model)]
         )
-        kinds, models = [query.snapshot().classes[str(results[0].class_id)]], query.models()
+        class_ids, models = dict.fromkeys(str(one.class_id) for one in results), query.models()
+        kinds = [query.snapshot().classes[class_id] for class_id in class_ids]
         return [
             one
             for name in sorted(names)

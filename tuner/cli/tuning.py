@@ -28,6 +28,7 @@ from tuner.cli.app import (
 from tuner.cli.choosing import (
     Every,
     Fresh,
+    Model,
     Overrides,
     Preset,
     Sampler,
@@ -36,7 +37,7 @@ from tuner.cli.choosing import (
     knobs_of,
     require_a_choice,
 )
-from tuner.cli.models import show_model_times
+from tuner.cli.models import show_final_sums
 from tuner.cli.output import say, show, show_json, show_table
 from tuner.cli.results import show_result
 from tuner.device.device import DEFAULT_TIMEOUT_S
@@ -89,9 +90,7 @@ def study(
     every: Every = False,
     op: Op = None,
     preset: Preset = None,
-    model: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Tune this imported model's cases, within one budget.")
-    ] = None,
+    model: Model = None,
     spec: Specs = None,
     kernel: Kernels = None,
     adapter: AdapterText = None,
@@ -110,8 +109,7 @@ def study(
     db: Db = None,
 ) -> None:
     """Find each case's winner: the fastest config that passes every check on this adapter."""
-    if model is None:
-        require_a_choice(cases, every, op, preset, "--model, ")
+    require_a_choice(cases, every, op, preset, model)
     knobs = knobs_of(overrides)
     results: dict[tuple[str, str], StudyResult] = {}
     skipped = failed = status = 0
@@ -147,16 +145,12 @@ def study(
                 results[named] = outcome
                 if not as_json:
                     show_result(outcome, briefly=len(cases or ()) != 1)
-        whole = model is not None or not (cases or op)
-        sums = tuner.sums_after(list(results.values()), model, limits) if whole else []
+        sums = tuner.sums_after(list(results.values()), model, limits, narrowed=bool(cases or op))
     if as_json:
         show_json([result.to_json() for result in results.values()])
     if len(results) + skipped + failed != 1:
         say(f"{len(results)} tuned, {skipped} skipped, {failed} failed")
-    if sums:
-        write = say if as_json else show
-        write("")
-        show_model_times(sums, write)
+    show_final_sums(sums, as_json=as_json)
     tuner.exit(status or int(not results))
 
 

@@ -92,13 +92,15 @@ class Board:
         if self._bars.live.is_started:
             self._bars.stop()
 
+    @property
+    def results(self) -> list[StudyResult]:
+        return [one for one in self._outcomes.values() if isinstance(one, StudyResult)]
+
     def sum_up(self) -> None:
-        outcomes = list(self._outcomes.values())
-        results = [one.to_json() for one in outcomes if isinstance(one, StudyResult)]
-        skipped = Counter(one.skipped for one in outcomes if isinstance(one, Problem))
+        skipped = Counter(one.skipped for one in self._outcomes.values() if isinstance(one, Problem))
         if self._as_json:
-            show_json(results)
-        say(f"{len(results)} tuned, {skipped[True]} skipped, {skipped[False]} failed")
+            show_json([one.to_json() for one in self.results])
+        say(f"{len(self.results)} tuned, {skipped[True]} skipped, {skipped[False]} failed")
 
 
 def _say_of(device: str, text: str) -> None:

@@ -2,14 +2,16 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 
 from tuner.errors import Unsupported
 from tuner.invite.news import CaseProgress, Item
+from tuner.invite.work import Work
 from tuner.model.case import Entry
 from tuner.model.display import duration, factor
 from tuner.model.results import StudyResult
+from tuner.search.budget import MOST_SET_ASIDE, share_s
 from tuner.search.options import Observer, Problem
 
 # With less, a study would spend all on sending its data, and try a config or two.
@@ -21,12 +23,11 @@ MAX_LOSSES = 3
 class Agenda(Observer):
     """`report` hears of every change."""
 
-    def __init__(
-        self, entries: Sequence[Entry], budget_s: float | None, report: Callable[[Item], None]
-    ) -> None:
-        self._entries, self._report = {entry.label: entry for entry in entries}, report
+    def __init__(self, work: Work, report: Callable[[Item], None]) -> None:
+        self._entries, self._report = {entry.label: entry for entry in work.entries}, report
+        self._costs = work.costs
         self.rows = {label: CaseProgress(label) for label in self._entries}
-        self.left_s = budget_s or math.inf
+        self.left_s = work.options.budget_s or math.inf
         self.results: dict[str, StudyResult] = {}
         self.begun: set[str] = set()
         self._losses, self._new_trials = Counter[str](), Counter[str]()
@@ -41,7 +42,11 @@ class Agenda(Observer):
     @property
     def share_s(self) -> float:
         """For the next case. What it does not use goes to the others."""
-        return min(self.left_s, max(LEAST_SHARE_S, self.left_s / len(self.pending)))
+        if math.isinf(self.left_s):
+            return math.inf
+        costs = [self._costs[entry.label] for entry in self.pending]
+        each_s = min(LEAST_SHARE_S, MOST_SET_ASIDE * self.left_s / len(costs))
+        return min(self.left_s, max(LEAST_SHARE_S, share_s(self.left_s, each_s, costs)))
 
     def show(self, row: CaseProgress) -> None:
         if row != self.rows[row.label]:

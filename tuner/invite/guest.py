@@ -28,7 +28,7 @@ class Guest:
         self, visitor: Visitor, label: str, work: Work, link: Link, report: Callable[[News], None]
     ) -> None:
         self._visitor, self.label, self._work, self._report = visitor, label, work, report
-        self._agenda = Agenda(work.entries, work.options.budget_s, self._tell)
+        self._agenda = Agenda(work, self._tell)
         self._line = Line(link, lambda: {"name": label, "cases": list(self._agenda.rows.values())})
         self._kind: AdapterClass | None = None
         self._lock = threading.Lock()

@@ -1,6 +1,7 @@
 """What an invitation asks of each device."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Self
 
@@ -8,6 +9,8 @@ from tuner.device.device import checked_timeout
 from tuner.errors import TunerError, Unsupported
 from tuner.invite.memory import HostMemory
 from tuner.kernel.catalog import Catalog
+from tuner.kernel.interface import moved_bytes
+from tuner.kernel.loading import LoadedKernel, blamed
 from tuner.kernel.space import knobs_for
 from tuner.measure.verify.range_sizes import MAX_REMAINDERS, REMAINDER_ELEMENTS
 from tuner.model.case import Entry
@@ -18,12 +21,17 @@ from tuner.store.query import Query
 TRAFFIC_FACTOR = 2.5
 # Likewise for a range's timed sizes and its ends.
 RANGE_FACTOR = 30
+# About what a GPU computes in the time that it moves a byte. It is 20 for an H100 in float32.
+OPERATIONS_A_BYTE = 20
 
 
 @dataclass(frozen=True)
 class Work:
     catalog: Catalog
     entries: Sequence[Entry]
+    """The costliest first."""
+    costs: Mapping[str, float]
+    """By label, in proportion to each case's time in the models. All 0 unless models are tuned."""
     options: Options
     """Its budget is for each device."""
     timeout_s: float
@@ -52,12 +60,24 @@ class Work:
             knobs_for(catalog.ops[entry.op], entry, options.overrides, observer.notice)
         for text in left_out:
             observer.notice(text)
-        return cls(catalog, supported, options, timeout_s, open_query, HostMemory())
+        costs = {entry.label: _cost(catalog.ops[entry.op], entry, options.models) for entry in supported}
+        supported.sort(key=lambda entry: -costs[entry.label])
+        return cls(catalog, supported, costs, options, timeout_s, open_query, HostMemory())
 
     def summary(self) -> dict[str, object]:
         """All that the page is told before Start."""
         cases = [{"label": entry.label, "traffic_bytes": _traffic_bytes(entry)} for entry in self.entries]
         return {"cases": cases, "budget_s": self.options.budget_s}
+
+
+def _cost(loaded: LoadedKernel, entry: Entry, models: Collection[str]) -> float:
+    """Worked out, since to time every case first would mean sending the device all their data."""
+    if nodes := entry.nodes_in(models):
+        # The study will meet any error again, and report it for its case.
+        with suppress(TunerError), blamed(loaded.folder):
+            arithmetic = float(loaded.kernel.operations(entry.case)) / OPERATIONS_A_BYTE
+            return nodes * max(arithmetic, moved_bytes(entry.case, loaded.kernel))
+    return 0.0
 
 
 def _traffic_bytes(entry: Entry) -> float:

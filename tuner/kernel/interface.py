@@ -188,5 +188,11 @@ class Kernel(ABC):
         return (case.size_bytes,)
 
 
+def moved_bytes(case: Case, kernel: Kernel) -> int:
+    """What a call reads and writes."""
+    touched = kernel.touched_bytes(case)
+    return sum(int(touched.get(name, tensor.size_bytes)) for name, tensor in case.tensors.items())
+
+
 def _overrides(kernel: Kernel, name: str) -> bool:
     return any(name in vars(owner) for owner in (kernel, *type(kernel).__mro__) if owner is not Kernel)

@@ -1,7 +1,7 @@
 """A case as plain values. The query layer imports this module, so it stays free of NumPy."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -222,6 +222,9 @@ class Entry:
     @property
     def label(self) -> str:
         return f"{self.op}/{self.name}"
+
+    def nodes_in(self, models: Iterable[str]) -> int:
+        return sum(self.models.get(name, 0) for name in models)
 
     def to_json(self) -> dict[str, Any]:
         listed = {"op": self.op, "case": self.name, "supported": self.unsupported is None}

@@ -13,7 +13,7 @@ from typing import Any
 from onnx import helper
 
 from tuner.errors import UsageError
-from tuner.kernel.interface import Kernel
+from tuner.kernel.interface import Kernel, moved_bytes
 from tuner.model.case import Case, Shape, Tensor
 from tuner.model.dtypes import DTYPES
 from tuner.model.tensor_names import TensorNames
@@ -140,10 +140,8 @@ def _is_sizes(known: Known) -> bool:
 
 
 def cost_of_case(case: Case, kernel: Kernel) -> Cost:
-    touched = kernel.touched_bytes(case)
-    size_bytes = sum(int(touched.get(name, tensor.size_bytes)) for name, tensor in case.tensors.items())
     elements = 0 if kernel.bit_exact else max(tensor.count for tensor in case.tensors.values())
-    return Cost(_hinted(case, kernel) or int(kernel.operations(case)) or elements, size_bytes)
+    return Cost(_hinted(case, kernel) or int(kernel.operations(case)) or elements, moved_bytes(case, kernel))
 
 
 def _hinted(case: Case, kernel: Kernel) -> int:

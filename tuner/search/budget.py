@@ -102,10 +102,7 @@ class Budget:
             done = row.winner.complete and row.limits == options.limits and not (stale or options.fresh)
             return None if done else row.winner.time_us
 
-        self._weights = {
-            entry.label: sum(entry.models.get(name, 0) for name in options.models) * (time_us(entry) or 0)
-            for entry in entries
-        }
+        self._weights = {one.label: one.nodes_in(options.models) * (time_us(one) or 0) for one in entries}
         self._waiting: list[Entry] = []
         self._cut_short: list[tuple[Entry, float]] = []
         """Each with the seconds that it took after its search."""
