@@ -1,13 +1,32 @@
 """A shader's module-scope declarations, as far as one entry point uses them."""
 
 from collections.abc import Mapping
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from tuner.model.plan import ENTRY_POINT
 from tuner.wgsl.scope import Scope
-from tuner.wgsl.syntax import Declaration, WgslError, WgslSyntaxError, items, text
+from tuner.wgsl.syntax import Declaration, Item, WgslError, WgslSyntaxError, items, text
 from tuner.wgsl.tokens import without_comments
 from tuner.wgsl.uses import names_used
+
+# The same text comes again and again: at each size of a range, and for each way to write a call.
+KEPT_TEXTS = 32
+
+
+@lru_cache(maxsize=KEPT_TEXTS)
+def _split(wgsl: str) -> tuple[str, tuple[Item, ...]]:
+    code = without_comments(wgsl)
+    return code, tuple(items(code))
+
+
+@lru_cache(maxsize=KEPT_TEXTS)
+def _reached(wgsl: str, entry_point: str) -> frozenset[str]:
+    by_name = {item.declaration.name: item for item in _split(wgsl)[1]}
+    found, waiting = set[str](), {entry_point}
+    while waiting:
+        found.add(name := waiting.pop())
+        waiting |= names_used(by_name[name], by_name.keys() - found - waiting)
+    return frozenset(found)
 
 
 class Module:
@@ -17,8 +36,8 @@ class Module:
     """
 
     def __init__(self, wgsl: str, overrides: Mapping[str, float], entry_point: str | None = None) -> None:
-        self.code = without_comments(wgsl)
-        self.items = list(items(self.code))
+        self._wgsl = wgsl
+        self.code, self.items = _split(wgsl)
         self.scope = Scope({item.declaration.name: item.declaration for item in self.items}, overrides)
         entries = {one.declaration.name: one for one in self.items if "compute" in one.declaration.attributes}
         if not entries:
@@ -32,14 +51,9 @@ class Module:
         self.entry = entries[self.entry_point]
 
     @cached_property
-    def used(self) -> set[str]:
+    def used(self) -> frozenset[str]:
         """The names of the entry point and of all that it leads to, which WGSL calls statically accessed."""
-        by_name = {item.declaration.name: item for item in self.items}
-        found, waiting = set[str](), {self.entry_point}
-        while waiting:
-            found.add(name := waiting.pop())
-            waiting |= names_used(by_name[name], by_name.keys() - found - waiting)
-        return found
+        return _reached(self._wgsl, self.entry_point)
 
     def declared(self, keyword: str) -> list[Declaration]:
         return [item.declaration for item in self.items if item.declaration.keyword == keyword]
