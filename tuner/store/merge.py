@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 from sqlalchemy import (
+    BindParameter,
     Column,
     ColumnElement,
     Connection,
@@ -39,6 +40,8 @@ STUDY_TABLES = (
 )
 _CALLS_A_TURN = 100
 _SAMPLES = db.measurements.c.samples_us
+# A statement is freed only by the cycle collector, so a page of ids stays out of it.
+_IDS: BindParameter[Sequence[str]] = bindparam("ids", expanding=True)
 Rows = list[Mapping[str, Any]]
 
 
@@ -117,9 +120,8 @@ class _Copier:
 
     def _missing(self, table: Table, ids: Sequence[str]) -> Rows:
         wanted = set(ids) - set(self.target.read(partial(_present, table, ids)))
-        rows = (
-            self.source.execute(select(*self.columns[table]).where(table.c.id.in_(wanted))) if wanted else ()
-        )
+        query = select(*self.columns[table]).where(table.c.id.in_(_IDS))
+        rows = self.source.execute(query, {"ids": list(wanted)}) if wanted else ()
         return [row._asdict() for row in rows]
 
     def adapters(self) -> None:
@@ -153,7 +155,7 @@ class _Copier:
         key = db.measurements.c.id
         for ids in self._ids(db.measurements, _SAMPLES.is_not(None)):
             if pruned := self.target.read(partial(_present, db.measurements, ids, only=[_SAMPLES.is_(None)])):
-                found = self.source.execute(select(key, _SAMPLES).where(key.in_(pruned)))
+                found = self.source.execute(select(key, _SAMPLES).where(key.in_(_IDS)), {"ids": pruned})
                 rows = [{"measurement": row.id, "samples_us": row.samples_us} for row in found]
                 self.target.write(partial(_restore, rows))
                 self.counts[_SAMPLES.name] += len(rows)
@@ -162,7 +164,7 @@ class _Copier:
 def _present(
     table: Table, ids: Sequence[str], target: Connection, only: Sequence[ColumnElement[bool]] = ()
 ) -> Sequence[str]:
-    return target.scalars(select(table.c.id).where(table.c.id.in_(ids), *only)).all()
+    return target.scalars(select(table.c.id).where(table.c.id.in_(_IDS), *only), {"ids": ids}).all()
 
 
 def _restore(rows: Sequence[Mapping[str, Any]], target: Connection) -> None:
