@@ -76,7 +76,7 @@ def invite(
             key=key,
             url=url,
         )
-        with closing(Board(as_json=as_json)) as board:
+        with closing(Board(as_json=as_json, briefly=len(cases or ()) != 1)) as board:
             # Ctrl-C is the usual way to end.
             with invitation, suppress(KeyboardInterrupt):
                 show_link(invitation, as_json=as_json, is_local=not (host or url))

@@ -34,8 +34,8 @@ def show_link(invitation: Invitation, *, as_json: bool, is_local: bool) -> None:
 class Board:
     """Where standard error is no terminal, progress comes as plain lines."""
 
-    def __init__(self, *, as_json: bool) -> None:
-        self._as_json, self.status = as_json, 0
+    def __init__(self, *, as_json: bool, briefly: bool = False) -> None:
+        self._as_json, self._briefly, self.status = as_json, briefly, 0
         self._outcomes: dict[tuple[str, str], StudyResult | Problem] = {}
         self._tasks: dict[str, progress.TaskID] = {}
         self._bars = progress.Progress(
@@ -58,7 +58,7 @@ class Board:
             if isinstance(item, StudyResult):
                 self._outcomes[device, f"{item.op}/{item.case}"] = item
                 if not self._as_json:
-                    show_result(item)
+                    show_result(item, briefly=self._briefly)
             elif isinstance(item, Problem):
                 self._outcomes[device, item.entry.label] = item
                 self.status = max(self.status, 0 if item.skipped else item.error.exit_status)
