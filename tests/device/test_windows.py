@@ -54,7 +54,7 @@ def test_a_study_outlives_its_device_process(children, tmp_path, spec):
 
     with Tuner(tmp_path / "t.db", spec=spec, observer=Killer()) as tuner:
         assert tuner.study("a")[0].verified and len(children) > 1
-        assert {trial.status for trial in tuner.trials("a")} <= {"ok", "too_slow"}
+        assert {trial.status for trial in tuner.trials("a")} == {"ok"}
 
 
 def test_ctrl_c_does_not_end_the_device_process(children):

@@ -80,7 +80,7 @@ def test_a_device_process_killed_from_outside_blames_no_config(tmp_path):
                 os.kill(child.pid, signal.SIGKILL)
 
     result, trials = tuned(tmp_path, ["none", "twin"], Killer())
-    assert result.verified and {trial.status for trial in trials.values()} <= {"ok", "too_slow"}
+    assert result.verified and {trial.status for trial in trials.values()} == {"ok"}
 
 
 def test_the_read_back_catches_what_the_gpu_checker_misses(tmp_path, monkeypatch):
