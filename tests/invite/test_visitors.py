@@ -33,7 +33,7 @@ def test_two_devices_of_one_name_tune_at_once_while_one_is_closed_and_reopened(i
     assert len(winners) == 4 and all(winner.verified and winner.complete for winner in winners)
     assert len({winner.class_id for winner in winners}) == len(host.rows(schema.classes)) == 2
     assert {device for device, _ in host.news} == {"<b>Pixel</b>", "<b>Pixel</b> (2)"}
-    assert {trial.status for trial in host.tuner.trials("second")} <= {"ok", "too_slow"}
+    assert {trial.status for trial in host.tuner.trials("second")} == {"ok"}
 
 
 def test_a_page_tunes_a_range_and_its_bug_at_one_size_does_not_win(invite, phone, tmp_path):

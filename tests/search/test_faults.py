@@ -3,6 +3,7 @@
 import os
 import signal
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import psutil
 import pytest
@@ -51,6 +52,25 @@ def test_faulty_configs_never_win(tmp_path):
     assert [text for text in listener.notices if "wrong" in text] == [
         "rows: 2 wrong, 1 compile_error; `tuner trials` has the causes"
     ]
+
+
+@pytest.mark.parametrize(
+    ("stalls_us", "status"),
+    [([40e3] * 5, "ok"), ([200e3], "ok"), ([40e3] * 6, "too_slow"), ([200e3] * 2, "too_slow")],
+)
+def test_a_good_config_outlasts_a_few_stalls(tmp_path, monkeypatch, stalls_us, status):
+    probes, left_us = Device.probes, list(stalls_us)
+
+    def stalling(self, plans, *arguments, **options):
+        found = probes(self, plans, *arguments, **options)
+        for number, probe in found.items():
+            stalled = left_us and "The same work" in plans[number].passes[0].wgsl
+            found[number] = replace(probe, time_us=left_us.pop() if stalled else 1e3)
+        return found
+
+    monkeypatch.setattr(Device, "probes", stalling)
+    _, trials = tuned(tmp_path, ["none", "twin"])
+    assert (trials["twin"].status, left_us) == (status, [])
 
 
 def test_an_abort_or_a_hang_costs_one_trial_and_gets_one_more_try(tmp_path):

@@ -1,6 +1,7 @@
 """One case on the device: verifies and times Plans, and enters every finding in the recorder."""
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -23,11 +24,12 @@ from tuner.store.recorder import Recorder
 from tuner.store.records import Stage, Timing, Verdict
 
 T = TypeVar("T")
-# A first run this many times slower than the best, and this long, is also the last.
+# A Plan whose runs take this many times as long as the best, and this long, is timed no further.
 TOO_SLOW_FACTOR = 10
 TOO_SLOW_MIN_US = 2e3
-# Below this a slow run may have been a stall, and a second look costs little.
-SECOND_LOOK_US = 30e3
+# A slow run may have met a stall, and on a busy machine so may the next. It is repeated until there are this
+# many, or they have taken this long together.
+SLOW_RUNS, SLOW_RUNS_US = 6, 250e3
 # Finding the cause of a wrong result costs a compilation, and further ones tend to have the same.
 MAX_EXPLAINED = 16
 MAX_RESTARTS = 3
@@ -123,24 +125,25 @@ class Bench:
 
         They share their round trips, which a far device needs.
         """
-        waiting, looked = list(candidates), set[Candidate]()
+        waiting, slow_runs_us = list(candidates), defaultdict[Candidate, list[float]](list)
         while waiting:
             found = self.device.probes([one.plan for one in waiting], self._limit_us(), check=check)
             for number in sorted(found):
                 candidate, first = waiting[number], found[number]
-                if candidate not in looked and self._may_have_stalled(first):
-                    looked.add(candidate)
-                    del found[number]
-                    continue
+                if isinstance(first, Probe) and self._right_but_slow(first):
+                    (runs_us := slow_runs_us[candidate]).append(first.time_us)
+                    if len(runs_us) < SLOW_RUNS and sum(runs_us) < SLOW_RUNS_US:
+                        del found[number]
+                        continue
+                    first = replace(first, time_us=min(runs_us))
                 self._judge_first_run(candidate, first, check)
                 if candidate.ok and candidate.configs:
                     self.best_us = min(self.best_us, candidate.time_us or candidate.first_run_us or math.inf)
             waiting = [one for number, one in enumerate(waiting) if number not in found]
 
-    def _may_have_stalled(self, probe: Probed) -> bool:
-        if not isinstance(probe, Probe) or probe.comparison is None or probe.comparison.bad_count:
-            return False
-        return self._slow_us() < probe.time_us < SECOND_LOOK_US
+    def _right_but_slow(self, probe: Probe) -> bool:
+        right = probe.comparison is not None and not probe.comparison.bad_count
+        return right and probe.time_us > self._slow_us()
 
     def probe(self, candidate: Candidate) -> None:
         """Alone, and without a say in `best_us`."""
