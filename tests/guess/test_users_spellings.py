@@ -53,6 +53,17 @@ def test_an_attribute_that_the_shader_ignores_makes_another_call(tuner):
     assert sources == ["measured", "nearest_shape"]
 
 
+@pytest.mark.parametrize(("result", "source"), [("+ 2", "measured"), ("+ x.ndim", "nearest_shape")])
+def test_other_leading_sizes_find_the_winner_only_if_the_reference_ignores_them(tmp_path, result, source):
+    folder = write_specs(tmp_path / "twice", Exp=[spec_case("small", [6, 24], 1)])
+    (folder / "kernel.py").write_text(KERNEL.replace("+ x.ndim", result))
+    (folder / "twice.wgsl").write_text(SHADER)
+    with Tuner(tmp_path / "tuner.db", kernel=folder) as tuner:
+        store(tuner, "small", RTX_3090)
+        (found,) = tuner.best(op="Exp", shape=(2, 3, 24))
+    assert (found.source, found.verified) == (source, source == "measured")
+
+
 @pytest.mark.parametrize(("shape", "attrs"), [((6, 24), {"alpha": 3.0}), ((2, 3, 24), {})])
 def test_run_checks_a_call_that_only_makes_the_same_plan(tuner, device, shape, attrs):
     def run(shape, attrs):

@@ -48,13 +48,26 @@ class Leading:
     """By how many leading sizes a call may have: the attributes that it must then write otherwise."""
 
 
+@dataclass(frozen=True)
+class _Form:
+    """The first `count` sizes of these tensors, written as `theirs` sizes."""
+
+    tensors: Sequence[str]
+    count: int
+    theirs: int
+
+    def calls(self, case: Case, attrs: Attrs) -> list[Case]:
+        leads = _leads(math.prod(case.tensors[self.tensors[0]].shape[: self.count]), self.theirs)
+        return [_changed(_led(case, self.tensors, self.count, lead), attrs) for lead in leads]
+
+
 def sample_for(catalog: Catalog, case: Case, call: Case) -> Case | None:
     """The case, or the sample of its range, that is this plain call or makes the very same Plan."""
     dtypes = [{name: tensor.dtype for name, tensor in one.tensors.items()} for one in (case, call)]
     if case.op != call.op or dtypes[0] != dtypes[1]:
         return None
     samples = list(_samples_like(case, call))
-    if exact := next((one for one in samples if one.plain.signature == call.signature), None):
+    if exact := next((one for one, _ in samples if one.plain.signature == call.signature), None):
         return exact
     if not samples or case.op not in catalog.ops or (wanted := _plan_id(catalog, call)) is None:
         return None
@@ -64,7 +77,13 @@ def sample_for(catalog: Catalog, case: Case, call: Case) -> Case | None:
     changed = (name for name in {*ours, *theirs} if ours.get(name) != theirs.get(name))
     if not (loaded.watch.files.built_in or all(_heeds(catalog, call, name, wanted) for name in changed)):
         return None
-    return next((one for one in samples if _plan_id(catalog, one) == wanted), None)
+    attrs = {**dict.fromkeys(case.attrs), **call.attrs}
+    for sample, form in samples:
+        if _plan_id(catalog, sample) == wanted and (
+            not form or _means_the_same(catalog, sample, form, attrs)
+        ):
+            return sample
+    return None
 
 
 def attr_spellings(catalog: Catalog, case: Case) -> Spellings:
@@ -105,7 +124,7 @@ def leading_sizes(catalog: Catalog, case: Case, spellings: Spellings) -> Leading
             return None
         others = {}
         for theirs in range(max(count, MAX_LEADING_SIZES) + 1):
-            holds = partial(_holds, catalog, probes, tensors, count, theirs)
+            holds = partial(_holds, catalog, probes, _Form(tensors, count, theirs))
             if (found := _moved(written, theirs - count, holds)) is not None:
                 others[theirs] = found
         # Its own number of them proves little, since that may be just the case as it is written.
@@ -114,31 +133,24 @@ def leading_sizes(catalog: Catalog, case: Case, spellings: Spellings) -> Leading
     return None
 
 
-def _holds(
-    catalog: Catalog,
-    probes: Sequence[tuple[Case, str | None]],
-    tensors: Sequence[str],
-    count: int,
-    theirs: int,
-    attrs: Attrs,
-) -> bool:
-    """Whether `theirs` leading sizes, with these attributes, give each probe's Plan, whose id it has."""
-
-    def forms(case: Case) -> list[Case]:
-        total = math.prod(case.tensors[tensors[0]].shape[:count])
-        return [_changed(_led(case, tensors, count, lead), attrs) for lead in _leads(total, theirs)]
-
-    calls = [(call, plan_id) for one, plan_id in probes for call in forms(one)]
+def _holds(catalog: Catalog, probes: Sequence[tuple[Case, str | None]], form: _Form, attrs: Attrs) -> bool:
+    """Whether this form, with these attributes, gives each probe's Plan, whose id it has."""
+    calls = [(call, plan_id) for one, plan_id in probes for call in form.calls(one, attrs)]
     if not calls or any(_plan_id(catalog, call) != plan_id for call, plan_id in calls):
         return False
-    case = probes[0][0]
+    return _means_the_same(catalog, probes[0][0], form, attrs)
+
+
+def _means_the_same(catalog: Catalog, case: Case, form: _Form, attrs: Attrs) -> bool:
+    """A user's shader may ignore a rank that its reference heeds. A few rows are enough to tell."""
     loaded = catalog.ops[case.op]
     if loaded.watch.files.built_in or not loaded.kernel.has_reference:
         return True
-    # A user's shader may ignore a rank that its reference heeds. A few rows are enough to tell.
-    few = tuple(min(size, _FEW if theirs else 1) for size in case.tensors[tensors[0]].shape[:count])
-    small = _led(case, tensors, count, few)
-    return all(same_results(loaded, small, other) for other in forms(small))
+    lead = case.tensors[form.tensors[0]].shape[: form.count]
+    small = _led(
+        case, form.tensors, form.count, tuple(min(size, _FEW if form.theirs else 1) for size in lead)
+    )
+    return all(same_results(loaded, small, other) for other in form.calls(small, attrs))
 
 
 def _plan_id(catalog: Catalog, case: Case, changes: Attrs | None = None) -> str | None:
@@ -281,7 +293,7 @@ def _splits(total: int, sizes: Sequence[Expr], most: Sequence[int]) -> Iterator[
             yield from ((size, *rest) for rest in _splits(total // size, sizes[1:], most[1:]))
 
 
-def _samples_like(case: Case, call: Case) -> Iterator[Case]:
+def _samples_like(case: Case, call: Case) -> Iterator[tuple[Case, _Form | None]]:
     """Those with the call's shapes, and then those that differ from it only in their leading sizes."""
 
     def solved(other: Case) -> list[Case]:
@@ -290,7 +302,7 @@ def _samples_like(case: Case, call: Case) -> Iterator[Case]:
             return [case] * (shapes == _shapes(case))
         return [] if (sizes := case.range.solve(shapes)) is None else [case.at(sizes)]
 
-    yield from solved(call)
+    yield from ((one, None) for one in solved(call))
     largest = case.at(case.range.largest) if case.range else case
     for tensors, count in () if call.is_empty or case.is_empty else _groups(case):
         own, given = largest.tensors[tensors[0]].shape, call.tensors[tensors[0]].shape
@@ -298,4 +310,4 @@ def _samples_like(case: Case, call: Case) -> Iterator[Case]:
         if theirs >= 0 and all(call.tensors[name].shape[:theirs] == given[:theirs] for name in tensors):
             splits = _splits(math.prod(given[:theirs]), _shapes(case)[tensors[0]][:count], own[:count])
             samples = (one for split in splits for one in solved(_led(call, tensors, theirs, split)))
-            yield from itertools.islice(samples, 1)
+            yield from ((one, _Form(tensors, count, theirs)) for one in itertools.islice(samples, 1))
