@@ -261,3 +261,42 @@ def test_errors(imported, tmp_path, graph, dims, message):
     with pytest.raises(UsageError, match=message):
         imported(graph, dims)
     assert not (tmp_path / "out").exists()
+
+
+RELU = "(float[B, T, 8] x) => (float[] y) { y = Relu(x) }"
+
+
+@pytest.mark.parametrize(
+    ("batch", "dims"),
+    [("64 // T", {"T": (1, 8), "B": (8, 64)}), ("T - 1", {"T": (2, 8)}), ("T // 3", {"T": (3, 8)})],
+)
+def test_a_size_may_fall_or_start_at_zero(imported, batch, dims):
+    _, entries = imported(RELU, {"B": batch, "T": (1, 8)})
+    assert entries["y"].case.range.dims == dims
+
+
+def test_a_factor_may_be_the_models_name_in_other_letters(imported):
+    _, entries = imported(RELU, {"B": 1, "T": "2*t", "t": (1, 8)})
+    assert entries["y"].case.range.dims == {"T": (2, 16)}
+
+
+@pytest.mark.parametrize(("length", "scale"), [(10, 0.7), (200, 1.3), (3, 5 / 3), (9, 0.5)])
+def test_resize_rounds_as_onnx_runtime_does(imported, tmp_path, length, scale):
+    graph = "(float[1, 2, T] x) => (float[] y) { t = Resize(x, , scales)  y = Relu(t) }"
+    _, entries = imported(graph, {"T": length}, scales=np.float32([1, 1, scale]))
+    (y,) = onnxruntime.InferenceSession(tmp_path / "m.onnx").run(None, {"x": zeros(1, 2, length)})
+    assert entries["y"].case.output.shape == y.shape
+
+
+def test_a_conv_whose_input_is_too_short_names_the_size(imported):
+    graph = "(float[1, 4, T] x) => (float[] y) { y = Conv<strides=[2]>(x, window) }"
+    with pytest.raises(UsageError, match=r"Conv 'y' fails .* at T=1, check --dim"):
+        imported(graph, {"T": (1, 64)}, window=zeros(4, 4, 5))
+
+
+def test_a_dim_says_that_a_cache_grows_where_its_total_length_is_an_input(imported):
+    graph = """(float[1, T, 32] q, float[1, T, 16] k, float[1, 1, P, 16] past, int32[1] last, int32 total)
+        => (float[1, T, 32] y, float[1, 1, S, 16] keys, float[1, 1, S, 16] values) { y, keys, values =
+        com.microsoft.GroupQueryAttention<num_heads=2, kv_num_heads=1>(q, k, k, past, past, last, total) }"""
+    _, entries = imported(graph, {"T": (1, 8), "P": (0, 15), "S": "P + T"})
+    assert entries["y"].case.range.shape("present_key", {"T": 3, "P": 4}) == (1, 1, 7, 16)

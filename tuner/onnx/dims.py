@@ -129,7 +129,9 @@ def bind_dims(graph: onnx.GraphProto, dims: Mapping[str, Given], samples: Arrays
     # A size of the user's own serves an expression, as in H = 32*tiles.
     used = {word for size in dims.values() if isinstance(size, str) for word in _WORD.findall(size)}
     names = [*_with_words(written), *flags]
-    own_names = [name for name in dims if name in used and not spelled_as(name, names)]
+    # In H = 32*h, the factor cannot be the model's H in other letters.
+    spare = [name for name in names if name not in dims]
+    own_names = [name for name in dims if name in used and name not in names and not spelled_as(name, spare)]
     given = _by_the_models_names(dims, [*names, *own_names], [*places, *flags])
     for name in (name for name in flags if given.get(name, 0) not in (0, 1)):
         raise UsageError(f"--dim {name}: this input is a boolean, so it takes 0 or 1")

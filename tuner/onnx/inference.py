@@ -48,6 +48,7 @@ _FOLDED_OPS = frozenset({
 _SIZED_BY_VALUES = frozenset(
     {"Compress", "If", "Loop", "NonMaxSuppression", "NonZero", "Range", "Resize", "Unique", "Upsample"}
 )
+_SCALING = ("Resize", "Upsample")
 
 
 class _Refused(Exception):
@@ -111,7 +112,7 @@ class Inference:
     def _why_unknown(self, node: onnx.NodeProto, given: Sequence[Known]) -> str:
         if self._schema(node) is None:
             return f"it comes from {label(node)}, whose op no library here knows{GIVE_INPUTS}"
-        undecided = _undecided(node, given)
+        undecided = undecided_inputs(node, given)
         if waiting := next((known for known in undecided if known.needs_lost_shape), None):
             return waiting.why_unknown
         if any(known.from_data for known in undecided):
@@ -131,7 +132,7 @@ class Inference:
             except _Refused as error:
                 return outputs, str(error)
             # The other sources would take such an input as absent.
-            sources = [] if _undecided(node, given) else [self._by_library]
+            sources = [] if undecided_inputs(node, given) else [self._by_library]
         else:
             sources = [self._by_kernel, self._by_library, self._by_runtime]
         for source in sources if all(known.shape is not None for known in given) else ():
@@ -154,7 +155,12 @@ class Inference:
         except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError) as error:
             raise _Refused(str(error).strip().rpartition("] ")[2]) from None
         types = {value.name: value.type for value in inferred.graph.value_info}
-        return [Known(types.get(name, onnx.TypeProto())) for name in node.output]
+        # ONNX's rule lets a Conv's window be longer than its input.
+        for size in (dim.dim_value for one in types.values() for dim in one.tensor_type.shape.dim):
+            if size < 0:
+                raise _Refused(f"its output would have a size of {size}")
+        outputs = [Known(types.get(name, onnx.TypeProto())) for name in node.output]
+        return [_scaled(node, inputs, one) for one in outputs] if onnx_op(node) in _SCALING else outputs
 
     def _by_kernel(self, node: onnx.NodeProto, inputs: Inputs) -> Sequence[Known] | None:
         stated = self._stated(Call(node, inputs), Trace({}, {}))
@@ -201,11 +207,23 @@ class Inference:
         return helper.make_model(graph, opset_imports=[helper.make_opsetid(*one) for one in opsets.items()])
 
 
+def _scaled(node: onnx.NodeProto, inputs: Inputs, output: Known) -> Known:
+    """Runtimes round a size times its scale to float32, so that 10 * 0.7 is 7. ONNX's rule makes it 6."""
+    scales = inputs[1:3][-1] if inputs[1:] else None
+    if not (inputs[0] and inputs[0].shape and output.shape and scales) or scales.value is None:
+        return output
+    shape = list(output.shape)
+    axes = next((one.ints for one in node.attribute if one.name == "axes"), range(len(shape)))
+    for axis, scale in zip(axes, scales.value.flat, strict=False):
+        shape[axis] = int(np.float32(inputs[0].shape[axis]) * scale)
+    return Known(helper.make_tensor_type_proto(output.type.tensor_type.elem_type, shape))
+
+
 def _tensors(node: onnx.NodeProto) -> list[onnx.TensorProto]:
     return [attribute.t for attribute in node.attribute if attribute.HasField("t")]
 
 
-def _undecided(node: onnx.NodeProto, given: Sequence[Known]) -> list[Known]:
+def undecided_inputs(node: onnx.NodeProto, given: Sequence[Known]) -> list[Known]:
     """The inputs whose values are unknown, and may decide the shape of an output."""
     return [
         known

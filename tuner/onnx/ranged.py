@@ -1,6 +1,7 @@
 """Gives a call whose shapes are in the model's sizes the dims of a case."""
 
 import re
+from bisect import bisect_left
 from collections.abc import Mapping, Set
 from dataclasses import dataclass, replace
 from typing import Any
@@ -14,7 +15,7 @@ from tuner.model.ranges import Dims, Range
 from tuner.model.size import NotConstant, Trace, node_of
 from tuner.onnx.dims import identifier
 from tuner.onnx.formulas import Formulas
-from tuner.spec.dims import MAX_SIZE
+from tuner.spec.dims import MAX_SIZE, flaw
 from tuner.spec.models import MAX_DIMS, MAX_NAME_CHARS
 
 Shapes = dict[str, tuple[Expr, ...]]
@@ -49,9 +50,13 @@ def ranged(call: Case, largest: Case, kernel: Kernel, formulas: Formulas) -> Ran
         return Ranged(largest, {})
     # A call must tell its dims by its inputs' shapes alone.
     own: dict[Expr, str] = {size: size for size in varying if isinstance(size, str)}
-    alone = set(own.values())
+    alone = _range({name: formulas.ends(size) for size, name in own.items()}, {})
+
+    def is_allowed(size: Expr) -> bool:
+        return _can_be_written(size, alone.dims.keys()) and not flaw(size, alone)
+
     for size in varying:
-        if not _can_be_written(size, alone):
+        if not is_allowed(size):
             taken = {*own.values(), *formulas.trace.sizes}
             own[size] = identifier(formulas.names.get(size) or _spelled(size), taken)
     dims = {name: formulas.ends(size) for size, name in own.items()}
@@ -61,22 +66,33 @@ def ranged(call: Case, largest: Case, kernel: Kernel, formulas: Formulas) -> Ran
     shapes = {name: tuple(own.get(size, size) for size in shape) for name, shape in inputs.items()}
     for name in largest.outputs:
         given = _shapes(call.outputs).get(name)
-        if given is not None and all(size in own or _can_be_written(size, alone) for size in given):
+        if given is not None and all(size in own or is_allowed(size) for size in given):
             shapes[name] = tuple(own.get(size, size) for size in given)
         else:
             shapes[name] = _by_kernel(kernel, largest, shapes, dims, name)
-    span = Range(dims, shapes, {name: high for name, (_, high) in dims.items()})
+    span = _range(dims, shapes)
+    if cause := next(
+        (found for shape in shapes.values() for size in shape if (found := flaw(size, span))), None
+    ):
+        raise Unsupported(f"one of its sizes fails within the range, so check --dim: {cause}")
     case = replace(largest, range=span).at(span.largest)
-    # A call without output needs no kernel, as when a cache is still empty.
-    needed = {
-        name: (1, high)
-        for name, (low, high) in dims.items()
-        if not low and case.at(span.largest | {name: 0}).is_empty
-    }
-    case = replace(case, range=replace(span, dims=dims | needed))
+
+    def least_with_output(name: str) -> int:
+        """A call without output needs no kernel, as when a cache is still empty."""
+        low, high = dims[name]
+        return bisect_left(
+            range(high), True, low, key=lambda size: not case.at(span.largest | {name: size}).is_empty
+        )
+
+    needed = {name: (least_with_output(name), high) for name, (_, high) in dims.items()}
+    case = replace(case, range=replace(span, dims=needed))
     known = formulas.symbols.ranges.keys()
     derived = {name: size for size, name in own.items() if size != name and _can_be_written(size, known)}
     return Ranged(case, derived, any(map(formulas.is_sampled, own)))
+
+
+def _range(dims: Dims, shapes: Shapes) -> Range:
+    return Range(dims, shapes, {name: high for name, (_, high) in dims.items()})
 
 
 def _can_be_written(size: Expr, dims: Set[str]) -> bool:

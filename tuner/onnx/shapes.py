@@ -14,8 +14,8 @@ import onnx
 from tuner.errors import UsageError
 from tuner.model.ranges import sizes_text
 from tuner.onnx.formulas import Formulas
-from tuner.onnx.inference import Inference, weight
-from tuner.onnx.known import GIVE_INPUTS, NOTHING, Call, Inputs, Known, label, onnx_op, subgraphs
+from tuner.onnx.inference import Inference, undecided_inputs, weight
+from tuner.onnx.known import GIVE_INPUTS, NOTHING, Call, Inputs, Known, domain_of, label, onnx_op, subgraphs
 
 
 @dataclass(frozen=True)
@@ -115,9 +115,21 @@ class Tracer:
         if declared is None or known.value is not None:
             return known
         stated = self._symbols.stated(declared, probe)
+        if self._user_knows_better(stated, known, node, inputs):
+            self.needed_symbols |= stated.symbols
+            return replace(stated, from_data=known.from_data)
         if known.shape is None and not known.impossible and stated.shape is not None:
             self.needed_symbols |= stated.symbols
         return _reconciled(known, stated, node, varying, self._symbols.sizes[probe])
+
+    def _user_knows_better(
+        self, stated: Known, inferred: Known, node: onnx.NodeProto, inputs: Inputs
+    ) -> bool:
+        """Rules for other domains' ops assume what they cannot see, such as that a cache does not grow."""
+        if not domain_of(node) or None in (stated.shape, inferred.shape) or stated.shape == inferred.shape:
+            return False
+        given = not stated.symbols.isdisjoint(self._symbols.doubtful)
+        return given and bool(undecided_inputs(node, [one for one in inputs if one]))
 
     def _branches(
         self, node: onnx.NodeProto, inputs: Sequence[Inputs], scope: Scope, *, sure: bool

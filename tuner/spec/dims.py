@@ -40,7 +40,7 @@ def range_of(model: CaseModel, error: Callable[[Location, str], Exception]) -> R
     for side, name, tensor in _tensors(model):
         varying = [(axis, size) for axis, size in enumerate(tensor.shape) if names(size)]
         for axis, size in varying:
-            if cause := _flaw(size, span):
+            if cause := flaw(size, span):
                 raise error((side, name, "shape", axis), cause)
         listed = tensor.data.kind == "values" if tensor.data else tensor.values and not tensor.dist
         if varying and listed:
@@ -48,7 +48,7 @@ def range_of(model: CaseModel, error: Callable[[Location, str], Exception]) -> R
     return span
 
 
-def _flaw(size: Expr, span: Range) -> str | None:
+def flaw(size: Expr, span: Range) -> str | None:
     """Buffers are made for the largest sizes, so no other may need more."""
     divisors = list(_divisors(size))
     tried = list(_near_ends(span, names(size))) if divisors else span.corners
