@@ -11,7 +11,7 @@ import pytest
 from tests.search.faulty import write_kernel
 from tuner import Observer, Tuner, TunerError
 from tuner.device.device import Device
-from tuner.search import runner
+from tuner.search import finals, runner
 from tuner.search.options import Options
 
 
@@ -71,6 +71,13 @@ def test_a_good_config_outlasts_a_few_stalls(tmp_path, monkeypatch, stalls_us, s
     monkeypatch.setattr(Device, "probes", stalling)
     _, trials = tuned(tmp_path, ["none", "twin"])
     assert (trials["twin"].status, left_us) == (status, [])
+
+
+def test_a_hopeless_default_is_spared_the_strict_checks(tmp_path, monkeypatch):
+    monkeypatch.setattr(finals, "HARD_US", 0)
+    result, trials = tuned(tmp_path, ["crawl", "none"])
+    assert (trials["crawl"].checked, trials["none"].checked) == ("data", "confirmed")
+    assert result.default_us > 10 * result.time_us
 
 
 def test_an_abort_or_a_hang_costs_one_trial_and_gets_one_more_try(tmp_path):

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 
-from tuner.measure.bench import Bench, Candidate
+from tuner.measure.bench import TOO_SLOW_FACTOR, Bench, Candidate
 from tuner.measure.race import race
 from tuner.measure.stats import MIN_ROUNDS, TIE_MARGIN, Ratio, Samples, ratio, usable
 from tuner.measure.stopwatch import repeats_for
@@ -56,6 +56,9 @@ def _worth_hardening(
     plainest = min(good, key=lambda candidate: (len(candidate.plan.features), len(candidate.plan.limits)))
     spent = accumulate(candidate.estimate_us for candidate in good if len(good) <= SMALL_SPACE)
     others = [candidate for candidate, cost_us in zip(good, spent, strict=False) if cost_us < HARD_US]
+    # The default runs first, so it is never dropped as too slow. Checking a hopeless one could take minutes.
+    if default and default.estimate_us > max(HARD_US, TOO_SLOW_FACTOR * good[0].estimate_us):
+        default = None
     return list(dict.fromkeys([*finalists, plainest, *filter(None, [default]), *others]))
 
 
