@@ -8,6 +8,8 @@ import pytest
 from tests.release.stored import HERE, ROOT, copy_as, plain, rows_of, unpack
 from tests.store.made_up import MadeUp, under
 from tuner import Tuner
+from tuner.web.report import write_report
+from tuner.web.views.overview import Filter
 
 ANSWERS = json.loads((HERE / "0002.json").read_text())
 SHARED = ROOT.parent / "shared" / "released"
@@ -101,6 +103,13 @@ def test_a_database_from_an_h100_opens_whole(any_db, way, tmp_path):
         assert_plans_hash_to_their_ids(tuner, rows)
         assert_exported(tuner, tmp_path / "out")
     assert rows_of(any_db, like=file) == rows
+
+
+def test_the_report_says_that_its_floors_may_lack_the_arithmetic(tmp_path):
+    with Tuner(unpack(HERE / "0002.db.xz", tmp_path / "released.db")) as tuner:
+        write_report(tuner.query(), tmp_path / "report.html", Filter())
+    # In the overview, and in the studies.
+    assert (tmp_path / "report.html").read_text().count("may leave out the arithmetic") > 1
 
 
 def test_a_winner_that_was_revoked_by_a_clock_that_was_behind_is_gone(tmp_path):

@@ -242,6 +242,7 @@ def test_a_mark_that_all_winners_have_is_shown_once(page, site):
     expect(page.locator(".matrix .mark")).to_have_text(["all partial"])
     page.goto(f"{site.url}/?adapter=amd")
     expect(page.locator(".matrix .mark")).to_have_text(["partial"] * 3)
+    expect(page.locator("body")).not_to_contain_text("earlier release")
 
 
 @pytest.mark.parametrize(
