@@ -13,7 +13,8 @@ from tuner.kernel import DTYPES, Array, Arrays, Kernel
 from tuner.model.case import Case, Tensor
 from tuner.model.tensor_names import Side, TensorNames
 
-_OPSET = 23
+# In later opsets, ONNX Runtime's WebGPU provider leaves some ops to the CPU, such as Sin and Cos.
+_OPSET = 21
 _CONTRIB = "com.microsoft"
 
 
@@ -23,13 +24,13 @@ def schema_of(op: str, domain: str | None = None) -> Any:
     named, _, name = op.rpartition(".")
     domains = [domain] if domain is not None else [named] if named else ["", _CONTRIB]
     found = [
-        schema
-        for schema in get_all_operator_schema()
-        if schema.name == name and schema.domain in domains and schema.since_version <= _OPSET
+        schema for schema in get_all_operator_schema() if schema.name == name and schema.domain in domains
     ]
     if not found:
         raise ValueError(f"ONNX Runtime has no op {op}")
-    return max(found, key=lambda schema: (not schema.domain, schema.since_version))
+    found = [schema for schema in found if not schema.domain] or found
+    opset = max(_OPSET, min(schema.since_version for schema in found))
+    return max((one for one in found if one.since_version <= opset), key=lambda one: one.since_version)
 
 
 def _places(kernel: Kernel, schema: Any, side: Side, given: Collection[str]) -> list[str]:
@@ -89,7 +90,7 @@ def one_node_model(
         declared({output_name(case, name): one for name, one in case.outputs.items()}),
         [numpy_helper.from_array(np.asarray(array), name) for name, array in constants.items()],
     )
-    opsets = [helper.make_opsetid("", _OPSET), helper.make_opsetid(_CONTRIB, 1)]
+    opsets = [helper.make_opsetid("", max(_OPSET, schema.since_version)), helper.make_opsetid(_CONTRIB, 1)]
     return bytes(helper.make_model(graph, opset_imports=opsets, ir_version=10).SerializeToString())
 
 
