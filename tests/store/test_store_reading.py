@@ -32,6 +32,17 @@ def test_brief_trials_agree_with_trials(any_db):
                 assert [getattr(one, name) for one in outcomes] == [getattr(one, name) for one in trials]
 
 
+def test_failures_that_are_read_together_stay_with_their_op_and_follow_a_write(any_db):
+    with closing(Database(any_db)) as database:
+        study, query, wrong = MadeUp(database), Query(database), Verdict("wrong", "hard", detail={})
+        for sizes in ([32], [32, 64]):
+            study.trial(sizes[-1], 4, wrong).commit()
+            query.load_failed(["Abs", "Exp"])
+            assert sorted(one["WORKGROUP_SIZE"] for one in query.failed_configs("Exp")) == sizes
+            assert query.failed_plans(study.entry.case) == {study.plan(size).id for size in sizes}
+            assert query.failed_configs("Abs") == []
+
+
 @given(st.lists(st.dictionaries(st.sampled_from("abcd"), st.sampled_from([1.0, 2.0, 3.0, 8.0])), max_size=4))
 def test_the_safest_is_in_the_most_studies_and_then_the_least_slow(studies):
     def rank(key):

@@ -1,7 +1,7 @@
 """A Plan as browsers need it."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from tuner.export.manifest import BrowserPlan, BrowserTemplate
@@ -23,6 +23,8 @@ _LANGUAGE_FEATURES = {
     ),
 }
 _REQUIRES = re.compile(r"requires(?<=\brequires)\s([\w\s,]+);")
+# Every match of those has one of these. Few shaders do, and the others are spared the search.
+_TELLTALES = ("subgroup_id", "num_subgroups", "dot4", "pack4", "ptr", "requires")
 
 
 def for_browsers(plan: Plan) -> tuple[BrowserPlan, dict[str, str]]:
@@ -46,8 +48,11 @@ def _exported(plan: Plan, name_of: Callable[[str], str]) -> tuple[dict[str, Any]
         shaders[name := name_of(wgsl)] = wgsl
         kept = {key: getattr(step, key) for key in ("entry_point", "bindings", "grid", "constants")}
         steps.append({"shader": name, **kept})
-    code = "\n".join(map(without_comments, shaders.values()))
-    used = {name for name, use in _LANGUAGE_FEATURES.items() if use.search(code)}
-    required = re.findall(r"\w+", " ".join(_REQUIRES.findall(code)))
     fields = {key: getattr(plan, key) for key in ("inputs", "outputs", "scratch", "features", "limits")}
-    return fields | {"language_features": sorted(used.union(required)), "passes": steps}, shaders
+    return fields | {"language_features": _language_features(shaders.values()), "passes": steps}, shaders
+
+
+def _language_features(shaders: Iterable[str]) -> list[str]:
+    code = "\n".join(without_comments(one) for one in shaders if any(word in one for word in _TELLTALES))
+    used = {name for name, use in _LANGUAGE_FEATURES.items() if use.search(code)}
+    return sorted(used.union(re.findall(r"\w+", " ".join(_REQUIRES.findall(code)))))

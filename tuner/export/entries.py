@@ -53,6 +53,7 @@ class Gatherer:
     def entries(self, wanted: Sequence[Wanted]) -> dict[str, list[CaseEntry]]:
         """By op."""
         class_ids = [key for key, target in self.targets.items() if isinstance(target, AdapterClass)]
+        self.query.load_failed(sorted({one.case.op for one in wanted}))
         ops: dict[str, list[CaseEntry]] = {}
         for batch in batches(wanted, max(1, BATCH_ROWS // max(1, len(class_ids)))):
             briefs = self.query.briefs([one.case.id for one in batch], class_ids)

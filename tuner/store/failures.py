@@ -77,23 +77,25 @@ class Failed(NamedTuple):
     """Their ids, by the signature of the call."""
 
 
-_OF_OP = (
-    select(*_FAILED["signature", "plan_id", "config", "against_plan", "against_config"])
-    .where(_FAILED.op == bindparam("op"))
+_OF_OPS = (
+    select(*_FAILED["op", "signature", "plan_id", "config", "against_plan", "against_config"])
+    .where(_FAILED.op.in_(bindparam("ops", expanding=True)))
     .distinct()
 )
 
 
-def read_failed(connection: Connection, op: str, witnesses: Witnesses | None) -> Failed:
-    query = _OF_OP.where(*_told_by(witnesses)) if witnesses else _OF_OP
-    configs, plans = dict[str, None](), dict[str, set[str]]()
-    rows: Sequence[Any] = connection.execute(query, {"op": op}).all()
-    for signature, plan_id, config, against_plan, against_config in rows:
-        if against_config:
-            configs[config] = None
+def read_failed(connection: Connection, ops: Sequence[str], witnesses: Witnesses | None) -> dict[str, Failed]:
+    """By op."""
+    query = _OF_OPS.where(*_told_by(witnesses)) if witnesses else _OF_OPS
+    found, seen = {op: Failed([], {}) for op in ops}, set[tuple[str, str]]()
+    rows: Sequence[Any] = connection.execute(query, {"ops": ops}).all()
+    for op, signature, plan_id, config, against_plan, against_config in rows:
+        if against_config and (op, config) not in seen:
+            seen.add((op, config))
+            found[op].configs.append(json.loads(config))
         if against_plan:
-            plans.setdefault(signature, set()).add(plan_id)
-    return Failed(list(map(json.loads, configs)), plans)
+            found[op].plans.setdefault(signature, set()).add(plan_id)
+    return found
 
 
 def failed_templates(connection: Connection, signature: str, witnesses: Witnesses | None) -> set[str]:

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
+from functools import partial
 from typing import Any, TypeVar, cast
 
 from sqlalchemy import Column, ColumnElement, Connection, Select, Table, func, select
@@ -176,9 +177,17 @@ class Query:
         return self._read(("alarms", limits), lambda connection: read_alarms(connection, limits))
 
     def _failed(self, op: str, witnesses: Witnesses | None) -> Failed:
-        return self._read(
-            ("failed", op, witnesses), lambda connection: read_failed(connection, op, witnesses)
-        )
+        return self._read(("failed", op, witnesses), lambda c: read_failed(c, [op], witnesses)[op])
+
+    def load_failed(self, ops: Sequence[str]) -> None:
+        """Reads in one query what `failed_configs` and `failed_plans` would read in one for each op."""
+
+        def of(op: str) -> Failed:
+            # Asked anew for each op, since another thread may have emptied the cache after a write.
+            return self._read(("failed of", *ops), lambda c: read_failed(c, ops, None))[op]
+
+        for op in ops:
+            self.cached(("failed", op, None), partial(of, op))
 
     def failed_configs(self, op: str, witnesses: Witnesses | None = None) -> list[Config]:
         """Those that have failed on any shape, and without `witnesses` on any adapter."""

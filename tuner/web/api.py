@@ -209,7 +209,8 @@ def zipped(files: Files) -> bytes:
             # Without the files' times, the same database gives the same bytes.
             entry = zipfile.ZipInfo(f"bundle/{name}")
             entry.external_attr = 0o644 << 16
-            archive.writestr(entry, "".join(pieces), zipfile.ZIP_DEFLATED)
+            # The lowest level takes half the time of the usual one, for a seventh more bytes.
+            archive.writestr(entry, "".join(pieces), zipfile.ZIP_DEFLATED, compresslevel=1)
     return packed.getvalue()
 
 
