@@ -10,7 +10,8 @@ study: .venv/.base driver
 # A file's tests stay in one process, and files in their order, because neighbours share servers and browsers.
 # xdist's own count of cores leaves out hyperthreads, and ignores which cores this process may use.
 test: .venv/.dev tests/js/node_modules .venv/lavapipe
-	scripts/apt-install libvulkan1 mesa-vulkan-drivers libegl1 libgl1-mesa-dri postgresql pgbouncer chromium gcc g++
+	scripts/apt-install libvulkan1 mesa-vulkan-drivers libegl1 libgl1-mesa-dri postgresql pgbouncer gcc g++ \
+		chromium chromium-headless-shell
 	$(BIN)/python -m compileall -q tuner kernels migrations benchmarks
 	$(BIN)/pytest --numprocesses $$(OMP_NUM_THREADS= nproc) --maxprocesses 8 --dist loadfile --no-loadscope-reorder
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.chromium import SHELL
 from tuner import TunerError
 from tuner.device.device import list_adapters
 
@@ -34,8 +35,11 @@ def _why_not(engine):
 
 
 @contextmanager
-def engine_at_hand(engine):
+def engine_at_hand(engine, *, whole_browser=False):
+    """`whole_browser` is for a test of how Chromium is found, started and stopped."""
     with pytest.MonkeyPatch.context() as patch:
+        if not whole_browser:
+            patch.setenv("TUNER_CHROME", SHELL)
         for name, value in environment(engine).items():
             patch.setenv(name, value)
         if reason := _why_not(engine):

@@ -34,7 +34,7 @@ def counting(steps):
 
 @pytest.fixture(params=["dawn", "chrome"])
 def engine(request):
-    with engine_at_hand(request.param):
+    with engine_at_hand(request.param, whole_browser=True):
         yield request.param
 
 
@@ -124,7 +124,7 @@ def test_a_case_that_leaves_no_buffer_for_the_watch_is_skipped(tmp_path, monkeyp
 
 
 def test_chrome_leaves_no_files():
-    with engine_at_hand("chrome"), tempfile.TemporaryDirectory() as folder:
+    with engine_at_hand("chrome", whole_browser=True), tempfile.TemporaryDirectory() as folder:
         command = [sys.executable, "-m", "tuner", "adapters", "--engine", "chrome"]
         subprocess.run(command, env=os.environ | {"TMPDIR": folder}, check=True, capture_output=True)
         assert not list(Path(folder).iterdir())
@@ -133,7 +133,7 @@ def test_chrome_leaves_no_files():
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP])
 def test_nor_does_it_when_the_tuner_is_terminated_as_it_starts(tmp_path, number):
     command = [sys.executable, "-m", "tuner", "study", "exp-f32-16m", "--engine", "chrome"]
-    with engine_at_hand("chrome"), tempfile.TemporaryDirectory() as folder:
+    with engine_at_hand("chrome", whole_browser=True), tempfile.TemporaryDirectory() as folder:
         with subprocess.Popen(
             [*command, "--db", tmp_path / "t.db"],
             env=os.environ | {"TMPDIR": folder},

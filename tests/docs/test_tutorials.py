@@ -3,21 +3,21 @@
 import hashlib
 import json
 import re
-import shutil
 import ssl
 from urllib.parse import urlsplit
 
 import pytest
-from playwright.sync_api import Error, sync_playwright
+from playwright.sync_api import Error
 
+from tests.chromium import WEBGPU, launched
 from tests.docs.follower import PATIENCE_S, Follower
-from tests.export.page import FLAGS
 
 
 @pytest.fixture(scope="module")
 def browser():
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=FLAGS)
+    """The whole browser, whose warning about a certificate the reader clicks through."""
+    with launched(*WEBGPU, program="chromium") as opened:
+        yield opened
 
 
 @pytest.fixture

@@ -6,8 +6,7 @@ from contextlib import contextmanager
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
-from playwright.sync_api import sync_playwright
-
+from tests.chromium import WEBGPU, launched
 from tests.export.support import ROOT
 from tuner.measure.verify.answers import answer
 from tuner.measure.verify.buffers import contents_of
@@ -16,7 +15,6 @@ from tuner.measure.verify.host_check import check_on_host
 from tuner.measure.verify.oracle import arranged
 from tuner.spec.data import generate_inputs
 
-FLAGS = ["--enable-unsafe-webgpu", "--use-webgpu-adapter=swiftshader"]
 # Makes the device report what Chrome does on lavapipe, so that the page runs the tuned Plans.
 AS_LAVAPIPE = """
 const value = {vendor: "mesa", architecture: "software"};
@@ -38,12 +36,8 @@ def browser_at(folder):
     """Gives Chromium, and the address at which the folder is served."""
     server = ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=folder))
     threading.Thread(target=server.serve_forever, daemon=True).start()
-    chromium = shutil.which("chromium")
-    assert chromium, "the tests need chromium; `make test` installs it"
-    with server, sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium, args=FLAGS)
+    with server, launched(*WEBGPU) as browser:
         yield browser, f"http://127.0.0.1:{server.server_port}/"
-        browser.close()
         server.shutdown()
 
 

@@ -91,6 +91,9 @@ def model(open_page):
 @pytest.fixture(scope="module")
 def loaded(open_page):
     page = open_page()
+    # Once loaded, the page ranks its sample lines, which takes SwiftShader half a minute.
+    page.eval_on_selector("#lines", "field => field.value = 'cat'")
+    page.eval_on_selector("#query", "field => field.value = 'dog'")
     page.click("button")
     page.wait_for_selector("li, #error:not(:empty)")
     assert not page.text_content("#error")

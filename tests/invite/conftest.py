@@ -1,10 +1,8 @@
-import shutil
 from contextlib import ExitStack
 
 import pytest
-from playwright.sync_api import sync_playwright
 
-from tests.export.page import FLAGS
+from tests.chromium import WEBGPU, launched
 from tests.invite.hosting import Host
 from tests.search.twice import write_twice
 from tuner import Tuner
@@ -25,12 +23,8 @@ def invite(tmp_path):
 
 @pytest.fixture(scope="module")
 def chromium():
-    program = shutil.which("chromium")
-    assert program, "the tests need chromium; `make test` installs it"
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=program, args=FLAGS)
+    with launched(*WEBGPU) as browser:
         yield browser
-        browser.close()
 
 
 @pytest.fixture

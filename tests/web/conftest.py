@@ -1,6 +1,5 @@
 import json
 import re
-import shutil
 import subprocess
 import sys
 from contextlib import closing, contextmanager
@@ -9,9 +8,9 @@ from types import SimpleNamespace
 
 import httpx
 import pytest
-from playwright.sync_api import sync_playwright
 
 from benchmarks.scale_data import Size, copy_to_postgres, generate
+from tests.chromium import launched
 from tuner import Tuner
 from tuner.kernel.space import Space
 from tuner.model.adapter import Adapter, AdapterClass
@@ -141,9 +140,8 @@ def server(request):
 @pytest.fixture(scope="package")
 def browser():
     """Closed before other tests start their own Playwright, of which a thread can run only one."""
-    options = [f"--host-resolver-rules=MAP {ELSEWHERE} 127.0.0.1", "--no-proxy-server"]
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=options)
+    with launched(f"--host-resolver-rules=MAP {ELSEWHERE} 127.0.0.1", "--no-proxy-server") as opened:
+        yield opened
 
 
 @pytest.fixture
